@@ -1,0 +1,1 @@
+"""Records, the cost ledger, configuration, the model client and the episode loop."""

@@ -1,0 +1,115 @@
+"""The environment and router interfaces, and the one loop that collection, GRPO and evaluation share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from effort_router.core.client import ModelClient, Request
+from effort_router.core.config import Level
+from effort_router.core.ledger import Ledger, Price, Usage, total
+from effort_router.core.messages import Message, Tool
+from effort_router.core.records import Ending, Episode, Trajectory
+from effort_router.core.seeds import seed_of
+from effort_router.core.switching import PrefixCaches
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What follows an action. `success` is set once the episode is over."""
+
+    messages: list[Message]
+    success: float | None = None
+
+
+class Environment(Protocol):
+    """One attempt at one task."""
+
+    async def start(self) -> tuple[list[Message], list[Tool]]: ...
+
+    async def step(self, action: Message) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A router's answer. `guidance` is shown to the backbone for this step alone."""
+
+    level: str
+    scores: dict[str, float] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    guidance: str | None = None
+    malformed: bool = False
+
+
+class Router(Protocol):
+    """Routes one conversation as it grows. `cached` is each level's cached prompt length."""
+
+    async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision: ...
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What all episodes of a run have in common. Levels go from cheapest to dearest."""
+
+    levels: list[Level]
+    prices: list[Price]
+    shared_cache: bool
+    max_steps: int
+
+    @property
+    def names(self) -> list[str]:
+        return [level.name for level in self.levels]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A router on a task. Attempts with the same task and seed get the same random draws."""
+
+    task_id: str
+    name: str
+    router: Router
+    seed: int
+
+
+async def run_episode(
+    attempt: Attempt, environment: Environment, backbone: ModelClient, rules: Rules
+) -> tuple[Episode, Trajectory]:
+    messages, tools = await environment.start()
+    caches = PrefixCaches(len(rules.levels), rules.shared_cache)
+    levels: list[str] = []
+    backbone_calls: list[Usage] = []
+    router_calls: list[Usage] = []
+    success = 0.0
+    ending: Ending = "step_limit"
+
+    for step in range(rules.max_steps):
+        decision = await attempt.router.decide(messages, caches.lengths)
+        router_calls.append(decision.usage)
+        if decision.malformed:
+            ending = "malformed"
+            break
+
+        index = rules.names.index(decision.level)
+        guidance = [{"role": "system", "content": decision.guidance}] if decision.guidance else []
+        seed = seed_of(attempt.seed, attempt.task_id, step)
+        reply = await backbone.complete(Request([*messages, *guidance], seed, rules.levels[index], tools))
+        levels.append(decision.level)
+
+        # A server's cache is also warmed by other attempts at this task, which no deployment would have.
+        counts = reply.counts
+        if counts.cached is not None:
+            counts = replace(counts, cached=min(counts.cached, caches.lengths[index]))
+        caches.use(index, counts.input or 0)
+        backbone_calls.append(rules.prices[index].bill(counts))
+        if reply.truncated:
+            ending = "truncated"
+            break
+
+        outcome = await environment.step(reply.message)
+        messages = [*messages, reply.message, *outcome.messages]
+        if outcome.success is not None:
+            success, ending = outcome.success, "finished"
+            break
+
+    ledger = Ledger(total(backbone_calls), total(router_calls))
+    episode = Episode(attempt.task_id, attempt.name, success, ending, levels, ledger)
+    return episode, Trajectory(attempt.task_id, success == 1, messages, tools)

@@ -1,0 +1,108 @@
+"""The cost ledger: what backbone and router read and wrote, in tokens, dollars and seconds.
+
+`None` means that nobody reported the figure. It stays `None` through every sum.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat
+
+from effort_router.core.errors import UserError
+
+MILLION = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """One call as its source reported it. `input` includes `cached`, and `output` includes `reasoning`."""
+
+    input: float | None = None
+    cached: float | None = None
+    output: float | None = None
+    reasoning: float | None = None
+    usd: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Priced calls. `Usage()` is no call at all."""
+
+    prefill_tokens: float | None = 0
+    cached_tokens: float | None = 0
+    decode_tokens: float | None = 0
+    reasoning_tokens: float | None = 0
+    prefill_usd: float | None = 0
+    cached_usd: float | None = 0
+    decode_usd: float | None = 0
+    usd: float = 0
+    seconds: float | None = 0
+
+
+def total(usages: Iterable[Usage], divided_by: float = 1) -> Usage:
+    usages = list(usages)
+    columns = {field.name: [getattr(usage, field.name) for usage in usages] for field in fields(Usage)}
+    usd = sum(columns.pop("usd")) / divided_by
+    return Usage(usd=usd, **{name: None if None in got else sum(got) / divided_by for name, got in columns.items()})
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    backbone: Usage
+    router: Usage
+
+    @property
+    def usd(self) -> float:
+        return self.backbone.usd + self.router.usd
+
+
+class Price(BaseModel):
+    """USD per million tokens. Cached input costs the same as other input unless `cached` is given."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    input: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+    output: NonNegativeFloat
+
+    @property
+    def cached_input(self) -> float:
+        return self.input if self.cached is None else self.cached
+
+    def bill(self, counts: Counts) -> Usage:
+        """Price a call. A reported cost wins, and input that is not known to be cached pays the full rate."""
+        prefill = None if counts.input is None else counts.input - (counts.cached or 0)
+        tokens = (prefill, counts.cached, counts.output, counts.reasoning)
+        if counts.usd is not None:
+            return Usage(*tokens, None, None, None, usd=counts.usd, seconds=counts.seconds)
+        if counts.output is None:
+            raise UserError("a model call reported neither tokens nor cost, so it cannot be priced")
+        prefill_usd = _usd(prefill, self.input)
+        cached_usd = _usd(counts.cached, self.cached_input)
+        decode_usd = counts.output * self.output / MILLION
+        usd = (prefill_usd or 0) + (cached_usd or 0) + decode_usd
+        return Usage(*tokens, prefill_usd, cached_usd, decode_usd, usd=usd, seconds=counts.seconds)
+
+
+def _usd(tokens: float | None, per_million: float) -> float | None:
+    return None if tokens is None else tokens * per_million / MILLION
+
+
+# From litellm 1.115.1's table (gpt-oss on Fireworks), and o3-mini's list price.
+PRICES = {
+    "gpt-oss-20b": Price(input=0.07, cached=0.035, output=0.30),
+    "gpt-oss-120b": Price(input=0.15, cached=0.015, output=0.60),
+    "gpt-5": Price(input=1.25, cached=0.125, output=10),
+    "gpt-5-mini": Price(input=0.25, cached=0.025, output=2),
+    "o3-mini": Price(input=1.10, cached=0.55, output=4.40),
+}
+
+QWEN3_PARAMETERS = 1_409_410_048  # Qwen3-1.7B without its embeddings
+QWEN3_RATE = 0.10
+
+
+def router_price(parameters: int) -> Price:
+    """Qwen3-1.7B's rate for new and decoded tokens, scaled by non-embedding parameters."""
+    rate = QWEN3_RATE * parameters / QWEN3_PARAMETERS
+    return Price(input=rate, cached=0, output=rate)

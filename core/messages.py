@@ -1,0 +1,80 @@
+"""Conversations in OpenAI chat form."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel
+
+Message = dict[str, Any]
+Tool = dict[str, Any]
+
+
+def text_of(message: Message) -> str:
+    """A message's text, with a placeholder for each part that is not text."""
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] if part.get("text") is not None else f"[{part['type']}]" for part in content)
+
+
+def calls_of(message: Message) -> list[tuple[str, str]]:
+    """The name and JSON arguments of each tool call."""
+    functions = [call["function"] for call in message.get("tool_calls") or []]
+    return [(function["name"], _as_json(function.get("arguments", ""))) for function in functions]
+
+
+def _as_json(arguments: str | dict[str, Any]) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def line_of(message: Message) -> str:
+    """A message as plain text: who spoke, what they said and what they called."""
+    parts = [text_of(message), *(f"{name} {arguments}" for name, arguments in calls_of(message))]
+    return f"{message['role']}: " + " ".join(filter(None, parts))
+
+
+def transcript(messages: list[Message]) -> str:
+    """The conversation without its instructions."""
+    return "\n".join(line_of(message) for message in messages if message["role"] not in ("system", "developer"))
+
+
+def action_positions(messages: list[Message]) -> list[int]:
+    """Where the agent acted. A level is chosen before each of these."""
+    return [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+
+
+class _Part(BaseModel):
+    type: str
+    text: str | None = None
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: str | dict[str, Any] = ""
+
+
+class _Call(BaseModel):
+    function: _Function
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Call] | None = None
+
+
+def _checked(message: Message) -> Message:
+    _Message.model_validate(message)
+    return message
+
+
+def _has_content(messages: list[Message]) -> list[Message]:
+    if not transcript(messages):
+        raise ValueError("there is no user, assistant or tool message to route")
+    return messages
+
+
+class Conversation(BaseModel):
+    """A conversation from outside, checked and otherwise untouched."""
+
+    messages: Annotated[list[Annotated[Message, AfterValidator(_checked)]], AfterValidator(_has_content)]

@@ -1,0 +1,84 @@
+"""What the stages hand each other, as lines of JSONL."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from effort_router.core.ledger import Ledger
+from effort_router.core.messages import Message, Tool
+
+Split = Literal["train", "validation", "test"]
+Ending = Literal["finished", "step_limit", "truncated", "malformed"]
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    task_id: str
+    success: bool | None
+    messages: list[Message]
+    tools: list[Tool] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """How one attempt at a task went. `success` is a fraction where recorded runs repeat."""
+
+    task_id: str
+    router: str
+    success: float
+    ending: Ending
+    levels: list[str]
+    ledger: Ledger
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One level's samples at one step. Tokens and cost are means, and the cost leaves switching out."""
+
+    samples: int
+    matches: int
+    truncated: int
+    output_tokens: float | None
+    usd: float
+
+    @property
+    def match_rate(self) -> float:
+        return self.matches / self.samples
+
+
+@dataclass(frozen=True)
+class Step:
+    """The decision before message `at` of a task's trajectory. `label` is None where the rule gives none."""
+
+    task_id: str
+    at: int
+    evidence: dict[str, Evidence]
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Rationale:
+    task_id: str
+    at: int
+    level: str
+    text: str
+    source: Literal["teacher", "evidence"]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The exchange rates measured on training tasks."""
+
+    cost_weight: float  # λ: success that a dollar is worth
+    step_weight: float  # κ: success lost per missed step
+    step_usd: list[float]  # each level's mean cost of a step
+    mean_steps: float
+    best_level: str
+
+    def utilities(self, step: Step) -> list[float]:
+        return [self.step_weight * each.match_rate - self.cost_weight * each.usd for each in step.evidence.values()]

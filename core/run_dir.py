@@ -1,0 +1,119 @@
+"""The run directory: its files, and which stages are done for the present config."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from effort_router.core.config import Config
+from effort_router.core.errors import UserError
+from effort_router.core.files import read_json, write_json, write_text
+from effort_router.core.progress import is_main_process
+
+FORMAT = 1
+
+# The stages in order, each with the settings that it adds to those of the stages before it.
+STAGES = {
+    "collect": ["seed", "env", "split", "backbone", "collect"],
+    "label": ["label", "judge", "objective"],
+    "rationales": ["teacher", "router.rationale"],
+    "sft": ["router", "sft"],
+    "grpo": ["grpo"],
+    "eval": ["baseline", "eval"],
+}
+# How a server is reached and where a file lies change no result.
+_TRANSPORT = {"api_key_env", "timeout", "retries"}
+_IGNORED = {"env": {"path"}, "backbone": _TRANSPORT, "judge": _TRANSPORT, "teacher": _TRANSPORT}
+
+
+@dataclass
+class _State:
+    format: int
+    done: dict[str, str]
+
+
+class RunDir:
+    def __init__(self, config: Config, data_digest: str) -> None:
+        self._config = config
+        self._stamps = _stamps(config, data_digest)
+        self.path = config.run_dir
+        self.calls = self.path / "calls.sqlite"
+        self.splits = self.path / "splits.json"
+        self.trajectories = self.path / "trajectories.jsonl"
+        self.fixed_episodes = self.path / "fixed_episodes.jsonl"
+        self.steps = self.path / "steps.jsonl"
+        self.objective = self.path / "objective.json"
+        self.rationales = self.path / "rationales.jsonl"
+        self.test_episodes = self.path / "test_episodes.jsonl"
+        self.results = self.path / "results.json"
+        self.report = self.path / "report.html"
+        self.router = self.path / "router"
+        self.checkpoints = {stage: self.path / stage for stage in ("sft", "grpo")}
+        self.metrics = {stage: self.path / f"{stage}_metrics.jsonl" for stage in self.checkpoints}
+        self._state = self.path / "run.json"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Holds the directory for this process, and refuses one that holds somebody else's files."""
+        if not is_main_process():
+            yield
+            return
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._state.exists() and {x.name for x in self.path.iterdir()} - {".lock", "run.json.partial"}:
+            raise UserError(f"{self.path} is not empty and is not a run directory; choose another run_dir")
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"another run is using {self.path}") from None
+        with lock:
+            write_json(self._state, self._read_state())
+            yield
+
+    def is_done(self, stage: str) -> bool:
+        return self._read_state().done.get(stage) == self._stamps[stage]
+
+    @contextmanager
+    def running(self, stage: str) -> Iterator[None]:
+        """Marks `stage` and those after it as not done, and `stage` as done if the block completes."""
+        earlier = list(STAGES)[: list(STAGES).index(stage)]
+        for needed in earlier:
+            if not self.is_done(needed):
+                raise UserError(
+                    f"{stage} needs the {needed} stage, which has not been run in {self.path} with these settings; "
+                    f"run `effort-router {needed}` or `effort-router run` with them first"
+                )
+        if is_main_process():
+            self._mark_done(earlier)
+            write_text(self.path / "config.yaml", yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
+        yield
+        if is_main_process():
+            self._mark_done([*earlier, stage])
+
+    def _mark_done(self, stages: list[str]) -> None:
+        write_json(self._state, _State(FORMAT, {stage: self._stamps[stage] for stage in stages}))
+
+    def _read_state(self) -> _State:
+        if not self._state.exists():
+            return _State(FORMAT, {})
+        state = read_json(self._state, _State)
+        if state.format != FORMAT:
+            raise UserError(f"{self.path} has format {state.format}, from a newer effort-router; upgrade to open it")
+        return state
+
+
+def _stamps(config: Config, data_digest: str) -> dict[str, str]:
+    """A digest of all that each stage depends on. Defaults are left out, so that adding a setting outdates nothing."""
+    settings = config.model_dump(mode="json", exclude=_IGNORED, exclude_defaults=True)
+    digest = hashlib.sha256(data_digest.encode())
+    stamps = {}
+    for stage, keys in STAGES.items():
+        values: list[Any] = [reduce(lambda at, name: (at or {}).get(name), key.split("."), settings) for key in keys]
+        digest.update(json.dumps([value or None for value in values], sort_keys=True).encode())
+        stamps[stage] = digest.hexdigest()[:16]
+    return stamps

@@ -1,0 +1,31 @@
+"""What it costs to change level when each level has its own prefix cache."""
+
+from collections.abc import Sequence
+
+from effort_router.core.ledger import MILLION, Price
+
+
+class PrefixCaches:
+    """How many prompt tokens of one conversation each level has cached."""
+
+    def __init__(self, levels: int, shared: bool) -> None:
+        self.lengths = [0.0] * levels
+        self._shared = shared
+
+    def use(self, level: int, prompt_tokens: float) -> None:
+        for index in range(len(self.lengths)) if self._shared else [level]:
+            self.lengths[index] = prompt_tokens
+
+
+def switching_usd(cached: Sequence[float], prices: Sequence[Price], step: int, mean_steps: float) -> list[float]:
+    """Each level's bill for catching up with the warmest cache, spread over the steps expected to remain.
+
+    Charged to one step alone it would forbid most switches that pay. An episode that has outlived the mean is
+    still expected to last a third of it.
+    """
+    remaining = max(mean_steps - step, mean_steps / 3, 1)
+    warmest = max(cached)
+    return [
+        (warmest - length) * (price.input - price.cached_input) / MILLION / remaining
+        for length, price in zip(cached, prices, strict=True)
+    ]
