@@ -1,0 +1,158 @@
+"""Recorded runs: one-step tasks whose outcome at every level is already known."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeInt, model_validator
+
+from effort_router.core.client import Reply, Request
+from effort_router.core.episode import Outcome
+from effort_router.core.errors import UserError
+from effort_router.core.files import parse
+from effort_router.core.ledger import Counts, Price
+from effort_router.core.messages import Message, Tool
+from effort_router.core.records import Evidence, Task
+from effort_router.envs.tables import read_table
+
+MOST_LEVELS = 32
+
+
+def _whole(value: Any) -> Any:
+    """Refuses 1.000, which may be one or a thousand."""
+    if isinstance(value, bool) or (isinstance(value, str) and re.fullmatch(r"\d{1,3}([.,' \xa0]\d{3})+", value)):
+        raise ValueError(f"write {value!r} as a whole number with no thousands separator")
+    return value
+
+
+def _dollars(value: Any) -> Any:
+    """Takes $0.01 and 0,01. Only 1,234 and its like could mean two things, and those are refused."""
+    if not isinstance(value, str):
+        return value
+    number = value.strip("$ \xa0")
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
+        raise ValueError(f"{value!r} could be a decimal or thousands; write it with a decimal point")
+    return number.replace(",", ".")
+
+
+def _flag(value: Any) -> Any:
+    return value[0] if isinstance(value, str) and re.fullmatch(r"[01][.,]0+", value) else value
+
+
+Tokens = Annotated[NonNegativeInt, BeforeValidator(_whole)]
+Text = Annotated[str, BeforeValidator(lambda x: unicodedata.normalize("NFC", x) if isinstance(x, str) else x)]
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    task_id: Text
+    prompt: Text
+    level: Text
+    success: Annotated[bool, BeforeValidator(_flag)]
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    reasoning_tokens: Tokens | None = None
+    cost: Annotated[NonNegativeFloat, BeforeValidator(_dollars)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_cost(self) -> Self:
+        if self.output_tokens is None and self.cost is None:
+            raise ValueError("a row needs output_tokens or cost")
+        return self
+
+
+@dataclass(frozen=True)
+class Cell:
+    """All runs of one task at one level."""
+
+    counts: Counts
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class RecordedRuns:
+    """The tasks that have every level, and the levels from cheapest to dearest."""
+
+    tasks: list[Task]
+    levels: list[str]
+    cells: dict[str, dict[str, Cell]]
+    notes: list[str]
+    incomplete: int
+
+
+def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
+    prompts: dict[str, tuple[str, int]] = {}
+    spellings: dict[str, str] = {}
+    runs: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for number, row in read_table(path, ["task_id", "prompt", "level", "success"]):
+        run = parse(Run, row, f"{path}, line {number}")
+        prompt, first = prompts.setdefault(run.task_id, (run.prompt, number))
+        if prompt.split() != run.prompt.split():
+            raise UserError(f"{path}, line {number}: task {run.task_id} has another prompt on line {first}")
+        runs[run.task_id][spellings.setdefault(run.level.casefold(), run.level)].append(run)
+        if len(spellings) > MOST_LEVELS:
+            raise UserError(f"{path}, line {number}: more than {MOST_LEVELS} different values under level")
+
+    names = list(spellings.values())
+    if len(names) < 2:
+        raise UserError(f"{path}: routing needs runs at two or more levels, and found {names or 'no rows'}")
+    complete = {key: by_level for key, by_level in runs.items() if len(by_level) == len(names)}
+    lacking = {name: sum(name not in by_level for by_level in runs.values()) for name in names}
+    gaps = ", ".join(f"{count:,} lack {name}" for name, count in lacking.items() if count)
+    if 2 * len(complete) < len(runs):
+        raise UserError(
+            f"{path}: only {len(complete):,} of {len(runs):,} tasks have a run at every level ({gaps}); "
+            "correct or remove the rows of the rare level"
+        )
+
+    cells = {key: {name: _cell(rows, price) for name, rows in by_level.items()} for key, by_level in complete.items()}
+    levels = sorted(names, key=lambda name: (fmean(each[name].evidence.usd for each in cells.values()), name))
+    incomplete = len(runs) - len(complete)
+    notes = [f"{incomplete:,} of {len(runs):,} tasks are incomplete and left out ({gaps})."] if incomplete else []
+    unpriced = [run for by_level in complete.values() for rows in by_level.values() for run in rows if run.cost is None]
+    if unpriced:
+        notes.append(
+            f"Runs with tokens but no cost are priced at {price_name}: "
+            f"${price.input:g} per million input tokens and ${price.output:g} per million output tokens."
+        )
+    if any(run.input_tokens is None for run in unpriced):
+        notes.append("Where input_tokens is missing, the cost covers output tokens only.")
+    return RecordedRuns([Task(key, prompts[key][0]) for key in complete], levels, cells, notes, incomplete)
+
+
+def _cell(runs: list[Run], price: Price) -> Cell:
+    def mean(values: list[Any]) -> float | None:
+        return None if None in values else fmean(values)
+
+    usd = fmean(price.bill(Counts(input=run.input_tokens, output=run.output_tokens, usd=run.cost)).usd for run in runs)
+    tokens_explain_cost = all(run.cost is None for run in runs) and len({x.input_tokens is None for x in runs}) == 1
+    counts = Counts(
+        input=mean([run.input_tokens for run in runs]),
+        output=mean([run.output_tokens for run in runs]),
+        reasoning=mean([run.reasoning_tokens for run in runs]),
+        usd=None if tokens_explain_cost else usd,
+    )
+    return Cell(counts, Evidence(len(runs), sum(run.success for run in runs), 0, counts.output, usd))
+
+
+class Playback:
+    """Environment and backbone of one recorded task: the reply names its level, and the record grades it."""
+
+    def __init__(self, task: Task, cells: dict[str, Cell]) -> None:
+        self._task = task
+        self._cells = cells
+
+    async def start(self) -> tuple[list[Message], list[Tool]]:
+        return [{"role": "user", "content": self._task.prompt}], []
+
+    async def complete(self, request: Request) -> Reply:
+        assert request.level
+        return Reply({"role": "assistant", "content": request.level.name}, self._cells[request.level.name].counts)
+
+    async def step(self, action: Message) -> Outcome:
+        return Outcome([], success=self._cells[action["content"]].evidence.match_rate)
