@@ -1,0 +1,20 @@
+"""Routers. `load_router` opens a trained one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from effort_router.routers.learned import LearnedRouter
+
+
+def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "LearnedRouter":
+    """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one."""
+    from effort_router.routers.routing import find_checkpoint
+
+    folder, routing = find_checkpoint(path_or_hub_id)
+
+    from effort_router.routers.learned import LearnedRouter
+    from effort_router.routers.weights import load_checkpoint
+
+    model, tokenizer = load_checkpoint(folder, routing)
+    return LearnedRouter(model, tokenizer, routing, device)

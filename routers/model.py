@@ -1,0 +1,49 @@
+"""The router's network: a language model whose reserved tokens' logits score the levels."""
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from effort_router.routers.attention import Layout, PackedRows
+
+
+class RouterModel(PreTrainedModel):
+    """Keeps the reserved tokens' output rows apart, in float32, so that no decision needs the whole vocabulary.
+
+    Saving puts them back, and the result is a plain transformers checkpoint.
+    """
+
+    supports_gradient_checkpointing = True
+
+    def __init__(self, lm: PreTrainedModel, token_ids: list[int], writes: bool) -> None:
+        super().__init__(lm.config)
+        self.generation_config = lm.generation_config
+        self.lm = lm
+        self.token_ids = token_ids
+        self.writes = writes
+        self.readout = nn.Linear(lm.config.hidden_size, len(token_ids), bias=False)
+        self.readout.weight.data = lm.lm_head.weight.data[token_ids].float()
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.lm.get_input_embeddings()
+
+    def hidden(self, layout: Layout) -> Tensor:
+        output = self.lm.model(layout.ids[None], position_ids=layout.positions[None], use_cache=False, layout=layout)
+        return output.last_hidden_state[0]
+
+    def level_logits(self, hidden: Tensor) -> Tensor:
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self.readout(hidden.to(self.readout.weight.dtype)).float()
+
+    def text_logits(self, hidden: Tensor) -> Tensor:
+        """Reserved tokens come last in the vocabulary and are never written."""
+        return self.lm.lm_head(hidden)[:, : min(self.token_ids)].float()
+
+    def forward(self, rows: PackedRows, text_temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+        """Each decision's level logits, and each rationale token's log-probability."""
+        hidden = self.hidden(rows)
+        logits = self.level_logits(hidden[rows.decisions])
+        if not self.writes:
+            return logits, logits.new_zeros(0)
+        text = self.text_logits(hidden[rows.text_at]) / text_temperature
+        return logits, -nn.functional.cross_entropy(text, rows.text_ids, reduction="none")
