@@ -1,0 +1,1 @@
+"""The three labelling phases, and the rows that SFT trains on."""

@@ -1,0 +1,46 @@
+"""Phase 2's output read back: each trajectory with its steps."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from effort_router.core.files import read_json, read_jsonl
+from effort_router.core.messages import Message
+from effort_router.core.records import Objective, Split, Step, Trajectory
+from effort_router.envs.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class LabelledEpisode:
+    messages: list[Message]
+    steps: list[Step]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    objective: Objective
+    episodes: dict[Split, list[LabelledEpisode]]
+
+    def utilities(self, *splits: Split) -> np.ndarray:
+        """[steps, levels]"""
+        return np.array(
+            [self.objective.utilities(step) for x in splits for each in self.episodes[x] for step in each.steps]
+        )
+
+
+def read_labelled(experiment: Experiment) -> Labelled:
+    steps = defaultdict(list)
+    for step in read_jsonl(experiment.dir.steps, Step):
+        steps[step.task_id].append(step)
+    messages = {each.task_id: each.messages for each in read_jsonl(experiment.dir.trajectories, Trajectory)}
+    episodes = {
+        name: [LabelledEpisode(messages[task.id], steps[task.id]) for task in tasks if task.id in messages]
+        for name, tasks in experiment.splits.items()
+    }
+    return Labelled(read_json(experiment.dir.objective, Objective), episodes)
+
+
+def trained_level(step: Step, objective: Objective, target: str) -> str | None:
+    """The choice that SFT teaches at this step."""
+    return step.label if target == "label" else list(step.evidence)[int(np.argmax(objective.utilities(step)))]
