@@ -1,0 +1,25 @@
+"""`effort-router route`: a level for each conversation of a file."""
+
+import json
+from pathlib import Path
+
+from effort_router.core.files import read_jsonl
+from effort_router.core.messages import Conversation
+from effort_router.core.progress import note
+from effort_router.routers import load_router
+
+LINES_AT_ONCE = 256
+
+
+def route_file(checkpoint: str, file: Path, why: bool) -> None:
+    conversations = [each.messages for each in read_jsonl(file, Conversation)]
+    router = load_router(checkpoint)
+    if router.routing.simulated:
+        note("This router was trained against the simulated backbone.")
+    if level := router.routing.operating_point.level:
+        note(f"This router's operating point is always-{level}; its run's report says why.")
+    for start in range(0, len(conversations), LINES_AT_ONCE):
+        batch = conversations[start : start + LINES_AT_ONCE]
+        extras = [{"rationale": text} for text in router.explain(batch)] if why else [{}] * len(batch)
+        for decision, extra in zip(router.route_many(batch), extras, strict=True):
+            print(json.dumps({"level": decision.level, "scores": decision.scores, **extra}))

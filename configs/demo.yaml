@@ -1,0 +1,25 @@
+# Built-in tasks, a simulated backbone and a small real router. Runs on a CPU with no key.
+env:
+  kind: builtin
+  tasks: 600
+split:
+  validation: 0.3
+  test: 0.4
+router:
+  base: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 4
+  train_embeddings: false
+  rationale: after
+  rationale_tokens: 32
+  view: {window: 1024, task_tokens: 64, action_tokens: 16, observation_tokens: 32}
+sft:
+  learning_rate: 1.0e-4
+  batch_size: 4
+  micro_batch_tokens: 1024
+grpo:
+  learning_rate: 5.0e-6
+  epochs: 0.4
+  batch_size: 8
+  micro_batch_tokens: 1024
+eval:
+  points: 5

@@ -1,0 +1,20 @@
+# A file of recorded runs: effort-router run recorded env.path=FILE. Runs on a CPU or a GPU.
+env:
+  kind: recorded
+router:
+  base: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 6
+  train_embeddings: false
+  rationale: none
+  view: {window: 1024, task_tokens: 384}
+sft:
+  learning_rate: 1.0e-5
+  batch_size: 32
+  micro_batch_tokens: 1024
+grpo:
+  learning_rate: 2.0e-6
+  batch_size: 32
+  group_size: 16
+  micro_batch_tokens: 1024
+eval:
+  points: 21

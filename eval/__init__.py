@@ -1,0 +1,1 @@
+"""Head-to-head runs, statistics, calibration and the report."""

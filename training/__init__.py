@@ -1,0 +1,1 @@
+"""SFT and GRPO on TRL's trainers."""
