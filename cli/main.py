@@ -49,12 +49,15 @@ def route(
     checkpoint: Annotated[str, typer.Argument(help="A checkpoint folder, a run directory or a Hub id.")],
     file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line.')],
     why: Annotated[bool, typer.Option("--why", help="Add the router's rationale.")] = False,
+    cost_weight: Annotated[
+        float | None, typer.Option(min=0, help="Route at this λ from the report, not at the saved operating point.")
+    ] = None,
 ) -> None:
     """Print a level and scores for each conversation in a file."""
     from effort_router.cli.route import route_file
 
     with exit_on_user_error():
-        route_file(checkpoint, file, why)
+        route_file(checkpoint, file, why, cost_weight)
 
 
 @app.command()

@@ -11,15 +11,15 @@ from effort_router.routers import load_router
 LINES_AT_ONCE = 256
 
 
-def route_file(checkpoint: str, file: Path, why: bool) -> None:
+def route_file(checkpoint: str, file: Path, why: bool, cost_weight: float | None) -> None:
     conversations = [each.messages for each in read_jsonl(file, Conversation)]
     router = load_router(checkpoint)
     if router.routing.simulated:
         note("This router was trained against the simulated backbone.")
-    if level := router.routing.operating_point.level:
-        note(f"This router's operating point is always-{level}; its run's report says why.")
+    if cost_weight is None and (level := router.routing.operating_point.level):
+        note(f"This router's operating point is always-{level}; its run's report says why. See --cost-weight.")
     for start in range(0, len(conversations), LINES_AT_ONCE):
         batch = conversations[start : start + LINES_AT_ONCE]
-        extras = [{"rationale": text} for text in router.explain(batch)] if why else [{}] * len(batch)
-        for decision, extra in zip(router.route_many(batch), extras, strict=True):
+        extras = [{"rationale": text} for text in router.explain(batch, cost_weight)] if why else [{}] * len(batch)
+        for decision, extra in zip(router.route_many(batch, cost_weight), extras, strict=True):
             print(json.dumps({"level": decision.level, "scores": decision.scores, **extra}))

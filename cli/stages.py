@@ -14,6 +14,7 @@ from effort_router.core.run_dir import STAGES
 from effort_router.envs.experiment import Experiment, open_experiment
 from effort_router.eval.results import Results
 from effort_router.eval.summary import heading, headline_tables, verdict
+from effort_router.routers.sources import check_base
 
 # By name, so that torch is imported only when a stage needs it.
 FUNCTIONS = {
@@ -29,11 +30,16 @@ FUNCTIONS = {
 def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -> None:
     """Runs every stage that is not yet done, or runs stage `only` whether it is done or not."""
     with open_experiment(load_config(source, overrides)) as experiment:
+        todo = [only] if only else [stage for stage in STAGES if not experiment.dir.is_done(stage)]
+        if only:
+            experiment.dir.check_ready_for(only)
+        if "sft" in todo:  # before any call is paid for
+            check_base(experiment.config.router)
         sizes = ", ".join(f"{len(tasks):,} {name}" for name, tasks in experiment.splits.items())
         for line in (f"Run directory {experiment.dir.path}; tasks: {sizes}.", *experiment.suite.notes):
             note(line)
         for stage in [only] if only else STAGES:
-            if only or not experiment.dir.is_done(stage):
+            if stage in todo:
                 run_stage(experiment, stage)
             else:
                 note(f"{stage}: already done")

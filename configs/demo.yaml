@@ -11,9 +11,9 @@ router:
   train_embeddings: false
   rationale: after
   rationale_tokens: 32
-  view: {window: 1024, task_tokens: 64, action_tokens: 16, observation_tokens: 32}
+  view: {window: 1024, task_tokens: 64, action_tokens: 20, observation_tokens: 32}
 sft:
-  learning_rate: 1.0e-4
+  learning_rate: 5.0e-5
   batch_size: 4
   micro_batch_tokens: 1024
 grpo:

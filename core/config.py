@@ -1,6 +1,7 @@
 """Every setting, with its default. `docs/configuration.md` explains them."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -70,7 +71,7 @@ class Endpoint(Section):
 
     model: str
     base_url: str | None = None
-    api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    api_key_env: str | None = None
     price: Price | None = None
     params: dict[str, Any] = {}
     max_output_tokens: PositiveInt = 16384
@@ -87,6 +88,13 @@ class Endpoint(Section):
             if parts.username or parts.password or parts.query:
                 raise ValueError("the address is saved with the run, so keep keys out of it and set api_key_env")
         return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_name_not_a_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("expected the name of an environment variable, such as MY_API_KEY, not the key itself")
+        return name
 
     @property
     def in_process(self) -> bool:
@@ -187,7 +195,7 @@ class TrainingConfig(Section):
     learning_rate: NonNegativeFloat
     weight_decay: NonNegativeFloat = 0.0
     warmup: float = Field(0.1, ge=0, lt=1)
-    micro_batch_tokens: PositiveInt = 8192
+    micro_batch_tokens: PositiveInt = 4096
     gradient_checkpointing: bool = False
 
 

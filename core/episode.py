@@ -41,7 +41,7 @@ class Decision:
 
 
 class Router(Protocol):
-    """Routes one conversation as it grows. `cached` is each level's cached prompt length."""
+    """Routes one conversation as it grows. `cached` is each level's cached prompt length, if known."""
 
     async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision: ...
 

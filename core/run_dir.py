@@ -78,22 +78,24 @@ class RunDir:
     def is_done(self, stage: str) -> bool:
         return self._read_state().done.get(stage) == self._stamps[stage]
 
-    @contextmanager
-    def running(self, stage: str) -> Iterator[None]:
-        """Marks `stage` and those after it as not done, and `stage` as done if the block completes."""
-        earlier = list(STAGES)[: list(STAGES).index(stage)]
-        for needed in earlier:
+    def check_ready_for(self, stage: str) -> None:
+        for needed in _before(stage):
             if not self.is_done(needed):
                 raise UserError(
                     f"{stage} needs the {needed} stage, which has not been run in {self.path} with these settings; "
                     f"run `effort-router {needed}` or `effort-router run` with them first"
                 )
+
+    @contextmanager
+    def running(self, stage: str) -> Iterator[None]:
+        """Marks `stage` and those after it as not done, and `stage` as done if the block completes."""
+        self.check_ready_for(stage)
         if is_main_process():
-            self._mark_done(earlier)
+            self._mark_done(_before(stage))
             write_text(self.path / "config.yaml", yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
         yield
         if is_main_process():
-            self._mark_done([*earlier, stage])
+            self._mark_done([*_before(stage), stage])
 
     def _mark_done(self, stages: list[str]) -> None:
         write_json(self._state, _State(FORMAT, {stage: self._stamps[stage] for stage in stages}))
@@ -107,9 +109,13 @@ class RunDir:
         return state
 
 
+def _before(stage: str) -> list[str]:
+    return list(STAGES)[: list(STAGES).index(stage)]
+
+
 def _stamps(config: Config, data_digest: str) -> dict[str, str]:
     """A digest of all that each stage depends on. Defaults are left out, so that adding a setting outdates nothing."""
-    settings = config.model_dump(mode="json", exclude=_IGNORED, exclude_defaults=True)
+    settings: Any = config.model_dump(mode="json", exclude=_IGNORED, exclude_defaults=True)
     digest = hashlib.sha256(data_digest.encode())
     stamps = {}
     for stage, keys in STAGES.items():

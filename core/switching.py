@@ -23,6 +23,8 @@ def switching_usd(cached: Sequence[float], prices: Sequence[Price], step: int, m
     Charged to one step alone it would forbid most switches that pay. An episode that has outlived the mean is
     still expected to last a third of it.
     """
+    if not cached:
+        return [0.0] * len(prices)
     remaining = max(mean_steps - step, mean_steps / 3, 1)
     warmest = max(cached)
     return [

@@ -10,6 +10,9 @@ from effort_router.core.records import Episode, Objective, Step
 
 LEAST_GAIN = 0.01
 STEP_WEIGHTS = (0.05, 1.0)
+# With few tasks κ stays near this; the prior counts for as much as about ten tasks.
+PRIOR_STEP_WEIGHT = 0.5
+PRIOR_STRENGTH = 2.0
 
 
 def fit_objective(config: ObjectiveConfig, fixed: list[Episode], steps: list[Step]) -> Objective:
@@ -18,11 +21,10 @@ def fit_objective(config: ObjectiveConfig, fixed: list[Episode], steps: list[Ste
     success = np.array([fmean(x.success for x in fixed if x.router == level) for level in levels])
     usd = np.array([fmean(x.ledger.usd for x in fixed if x.router == level) for level in levels])
     mean_steps = len(steps) / len({step.task_id for step in steps})
-    misses = mean_steps * np.array([fmean(1 - step.evidence[level].match_rate for step in steps) for level in levels])
     best = min(range(len(levels)), key=lambda index: (-success[index], usd[index]))
     return Objective(
         cost_weight=config.cost_weight or cost_weight(success, usd, best),
-        step_weight=config.step_weight or (1.0 if mean_steps == 1 else step_weight(success, misses)),
+        step_weight=config.step_weight or (1.0 if mean_steps == 1 else step_weight(fixed, steps)),
         step_usd=[fmean(step.evidence[level].usd for step in steps) for level in levels],
         mean_steps=mean_steps,
         best_level=levels[best],
@@ -42,8 +44,24 @@ def cost_weight(success: np.ndarray, usd: np.ndarray, best: int) -> float:
     return float(gain / (usd[best] - usd[cheapest]))
 
 
-def step_weight(success: np.ndarray, misses: np.ndarray) -> float:
-    """κ: the slope, across levels, of episode success against missed steps per episode."""
-    if np.ptp(misses) < 1e-9:
-        return STEP_WEIGHTS[1]
-    return float(np.clip(-np.polyfit(misses, success, 1)[0], *STEP_WEIGHTS))
+def step_weight(fixed: list[Episode], steps: list[Step]) -> float:
+    """κ: how much more often a task fails at a level for each step more that the level misses on it.
+
+    The slope is taken within tasks and within levels, so neither hard tasks nor a level that strays harmlessly
+    everywhere can tilt it. Miss rates from K samples are noisy, which would flatten it, so that variance is removed.
+    """
+    levels = list(steps[0].evidence)
+    tasks = {task: index for index, task in enumerate(dict.fromkeys(step.task_id for step in steps))}
+    failures, misses = np.zeros((2, len(tasks), len(levels)))
+    for episode in fixed:
+        if episode.task_id in tasks:
+            failures[tasks[episode.task_id], levels.index(episode.router)] = 1 - episode.success
+    noise = 0.0
+    for step in steps:
+        misses[tasks[step.task_id]] += [1 - each.match_rate for each in step.evidence.values()]
+        noise += sum(x.match_rate * (1 - x.match_rate) / max(x.samples - 1, 1) for x in step.evidence.values())
+    misses -= misses.mean(0)
+    misses -= misses.mean(1, keepdims=True)
+    signal = max((misses**2).sum() - noise * (1 - 1 / len(levels)), 0)
+    slope = ((misses * failures).sum() + PRIOR_STRENGTH * PRIOR_STEP_WEIGHT) / (signal + PRIOR_STRENGTH)
+    return float(np.clip(slope, *STEP_WEIGHTS))

@@ -27,11 +27,12 @@ def evidence_rationale(step: Step, level: str) -> str:
     index = names.index(level)
     if rates[index] > 0.5:
         reliably = "always" if rates[index] == 1 else "mostly"
-        return (
-            f"Less effort goes wrong, and {level} is {reliably} right."
-            if index
-            else f"Even {level} is {reliably} right."
-        )
+        if index == 0:
+            return f"Even {level} is {reliably} right."
+        lower = "goes wrong" if max(rates[:index]) <= 0.5 else "sometimes slips"
+        if max(rates[:index]) >= rates[index]:
+            lower = "costs more here"
+        return f"Less effort {lower}, and {level} is {reliably} right."
     if max(rates) <= 0.5:
         return f"No level is reliable, so {level} will do."
     return f"Being right costs more than it gains, so {level} will do."

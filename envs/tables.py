@@ -16,6 +16,7 @@ HEADER_WITHIN_LINES = 20
 
 def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row with its line number. Column names are in lower case, and empty cells are left out."""
+    rows: Iterator[tuple[int, list[tuple[str, Any]]]]
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".ndjson", ".json"):
         rows = ((number, list(row.items())) for number, row in json_lines(path))

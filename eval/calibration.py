@@ -32,9 +32,10 @@ def _even_cost_weights(routing: Routing, scores: np.ndarray) -> list[float]:
     trained, usd = routing.objective.cost_weight, np.array(routing.objective.step_usd)
     candidates = trained * np.append(np.geomspace(100, 0.01, 1500), 0)
     spend = np.array([usd[(scores - (weight - trained) * usd).argmax(1)].mean() for weight in candidates])
-    first = max(np.searchsorted(spend, spend[0], side="right") - 1, 0)  # the mildest weight that is as cheap as any
-    chosen = np.searchsorted(spend, np.linspace(spend[0], spend[-1], COST_WEIGHTS)).clip(first, len(spend) - 1)
-    return candidates[chosen].tolist()
+    # Of the weights that route these steps alike, the middle one is the least likely to route new steps otherwise.
+    spends, first, count = np.unique(spend, return_index=True, return_counts=True)
+    chosen = np.searchsorted(spends, np.linspace(spends[0], spends[-1], COST_WEIGHTS))
+    return candidates[(first + count // 2)[chosen]].tolist()
 
 
 def loss_bound(differences: np.ndarray) -> float:

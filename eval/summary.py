@@ -36,10 +36,13 @@ def verdict(results: Results) -> list[str]:
         ]
     else:
         lines = [
-            f"Against {baseline}, the {deployment.checkpoint.upper()} router saves {_interval(deployment.saving, '.0f', '%')} "
+            f"Against {baseline}, the {deployment.checkpoint.upper()} router saves "
+            f"{_interval(deployment.saving, '.0f', '%')} "
             f"of total cost and changes success by {_interval(deployment.success_change)} points.",
             f"It is the cheapest operating point that stayed within the {tolerance} tolerance on validation tasks.",
         ]
+        if deployment.success_change.value < -deployment.tolerance:
+            lines.append(f"On test tasks it lost more than the tolerance, so {baseline} is the safer choice.")
         if price := deployment.break_even_router_price:
             lines.append(
                 f"The saving would vanish at ${price:.3g} per million router tokens; "

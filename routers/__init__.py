@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "LearnedRouter":
     """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one."""
-    from effort_router.routers.routing import find_checkpoint
+    from effort_router.routers.sources import find_checkpoint
 
     folder, routing = find_checkpoint(path_or_hub_id)
 

@@ -1,6 +1,7 @@
 """The learned router: view, network and routing settings put together."""
 
 import asyncio
+import math
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -66,22 +67,25 @@ class LearnedRouter:
         # The blocking methods run here, so they work from any thread and inside a running event loop.
         self._thread = ThreadPoolExecutor(1)
 
-    def route(self, messages: list[Message]) -> Decision:
-        """The level for the next step of a conversation in OpenAI chat form, and each level's score."""
-        return self.route_many([messages])[0]
+    def route(self, messages: list[Message], cost_weight: float | None = None) -> Decision:
+        """The level for the next step of a conversation in OpenAI chat form, and each level's score.
 
-    def route_many(self, conversations: Sequence[list[Message]]) -> list[Decision]:
-        cold = [0.0] * len(self.routing.levels)
-        return self._each(lambda messages: self.start().decide(messages, cold), conversations)
+        `cost_weight` is the success that a dollar is worth. It replaces the checkpoint's operating point.
+        """
+        return self.route_many([messages], cost_weight)[0]
 
-    def explain(self, conversations: Sequence[list[Message]]) -> list[str]:
+    def route_many(self, conversations: Sequence[list[Message]], cost_weight: float | None = None) -> list[Decision]:
+        """`route` for many conversations, in batches."""
+        return self._each(lambda messages: self._start_at(cost_weight).decide(messages, ()), conversations)
+
+    def explain(self, conversations: Sequence[list[Message]], cost_weight: float | None = None) -> list[str]:
         """The router's rationale for each conversation's level. It is decoded only when asked for."""
         if self.routing.rationale == "none":
             raise UserError("this router was trained with router.rationale=none, so it cannot say why")
 
         async def explain(messages: list[Message]) -> str:
-            session = self.start()
-            decision = await session.decide(messages, [0.0] * len(self.routing.levels))
+            session = self._start_at(cost_weight)
+            decision = await session.decide(messages, ())
             choice = session.choices[-1]
             branch = choice.branch or (await session.write(choice.ids, decision.level))[0]
             return str(self.encoder.tokenizer.decode(branch.text, skip_special_tokens=True)).strip()
@@ -91,6 +95,15 @@ class LearnedRouter:
     def start(self, point: OperatingPoint | None = None, exploration: Exploration | None = None) -> "Session":
         """A router for one conversation, for the episode loop."""
         return Session(self, point or self.routing.operating_point, exploration)
+
+    def _start_at(self, cost_weight: float | None) -> "Session":
+        if cost_weight is None:
+            return self.start()
+        if not 0 <= cost_weight < math.inf:
+            raise UserError(f"the cost weight must be a finite number, 0 or more, not {cost_weight}")
+        if self.routing.target == "label":
+            raise UserError("this router was trained on labels, so a cost weight cannot move it")
+        return self.start(OperatingPoint(cost_weight))
 
     def _each(self, work: Callable[[list[Message]], Awaitable[T]], conversations: Sequence[list[Message]]) -> list[T]:
         for index, messages in enumerate(conversations):
@@ -104,6 +117,7 @@ class Session:
         self._point = point
         self._exploration = exploration
         self._view = View(router.routing.view, router.encoder)
+        self._owner = object()
         self.choices: list[Choice] = []
 
     async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision:
@@ -112,7 +126,7 @@ class Session:
         if routing.rationale == "before":
             branch, reading = await self.write(ids, None)
         else:
-            branch, reading = None, await self._router.reader.read(ids)
+            branch, reading = None, await self._router.reader.read(self._owner, ids)
 
         weight = routing.objective.cost_weight if self._point.cost_weight is None else self._point.cost_weight
         shift = routing.shift(weight, cached, len(self.choices))
@@ -148,10 +162,10 @@ class Session:
         seconds = 0.0
         while text[-1:] != (encoder.end,) and len(text) < self._router.routing.rationale_tokens:
             draw = Draw(exploration.text_temperature, exploration.rng.random()) if exploration else Draw()
-            reading = await reader.read(ids + cue + text, draw)
+            reading = await reader.read(self._owner, ids + cue + text, draw)
             assert reading.token is not None
             text += (reading.token,)
             seconds += reading.seconds
         branch = Branch(cue, text, close=() if text[-1] == encoder.end else (encoder.end,), decides=level is None)
-        reading = await reader.read(ids + branch.ids)
+        reading = await reader.read(self._owner, ids + branch.ids)
         return branch, Reading(reading.logits, None, seconds + reading.seconds)

@@ -49,7 +49,7 @@ class Reader:
             GraphedPasses(model, self._cache.tensor, longest) if fast else self._plain_pass
         )
         self._readings: OrderedDict[int, Reading] = OrderedDict()
-        self._waiting: dict[Query, asyncio.Future[Reading]] = {}
+        self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}
         self._worker: asyncio.Task[None] | None = None
 
     def load_weights(self, state: dict[str, Tensor]) -> None:
@@ -57,11 +57,14 @@ class Reader:
         self._cache.clear()
         self._readings.clear()
 
-    async def read(self, ids: Ids, draw: Draw | None = None) -> Reading:
-        """The level logits after `ids`, and with `draw` the next token. Concurrent calls share a pass."""
+    async def read(self, owner: object, ids: Ids, draw: Draw | None = None) -> Reading:
+        """The level logits after `ids`, and with `draw` the next token.
+
+        Concurrent calls share a pass. `owner` stands for the conversation, which asks one thing at a time.
+        """
         if draw is None and (known := self._readings.get(hash(ids))):
             return known
-        future = self._waiting.setdefault((ids, draw), asyncio.get_running_loop().create_future())
+        _, future = self._waiting.setdefault((ids, draw), (owner, asyncio.get_running_loop().create_future()))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await asyncio.shield(future)
@@ -73,19 +76,20 @@ class Reader:
                 queued = len(self._waiting)
                 await asyncio.sleep(0)
             try:
-                for query, reading in self._read_some(list(self._waiting)):
-                    self._waiting.pop(query).set_result(reading)
+                for query, reading in self._read_some():
+                    self._waiting.pop(query)[1].set_result(reading)
             except Exception as error:
                 while self._waiting:
-                    self._waiting.popitem()[1].set_exception(error)
+                    self._waiting.popitem()[1][1].set_exception(error)
 
     @torch.no_grad()
-    def _read_some(self, queries: list[Query]) -> list[tuple[Query, Reading]]:
-        """Answers as many of the first queries as one pass has room for."""
+    def _read_some(self) -> list[tuple[Query, Reading]]:
+        """Answers as many of the waiting queries as one pass has room for."""
         start = time.perf_counter()
-        with self._cache.extending([ids for ids, _ in queries], self._batch_tokens) as pieces:
+        sequences = [(owner, ids) for (ids, _), (owner, _) in self._waiting.items()]
+        with self._cache.extending(sequences, self._batch_tokens) as pieces:
             hidden = self._last_hidden(pieces)
-        queries = queries[: len(pieces)]
+        queries = list(self._waiting)[: len(pieces)]
         logits = self.model.level_logits(hidden).cpu().numpy().astype(np.float64)
         draws = {index: draw for index, (_, draw) in enumerate(queries) if draw}
         tokens = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}

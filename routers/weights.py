@@ -13,13 +13,12 @@ from effort_router.core.files import replacing, write_json
 from effort_router.routers.attention import ATTENTION
 from effort_router.routers.model import RouterModel
 from effort_router.routers.routing import FILE, Routing
-
-# Full causal attention with the usual scaling, which is what `attention.py` computes.
-ARCHITECTURES = ("llama", "qwen2", "qwen3")
+from effort_router.routers.sources import check_base
 
 
 def load_base(config: RouterConfig, levels: int) -> tuple[RouterModel, PreTrainedTokenizerBase]:
     """The base model's first layers, with a reserved token for each level."""
+    check_base(config)
     lm, tokenizer = _load(config.base, config.layers)
     reserved = [f"<|effort_{index}|>" for index in range(levels)]
     tokenizer.add_tokens(reserved, special_tokens=True)
@@ -55,11 +54,7 @@ def _load(source: str, layers: int | None) -> tuple[PreTrainedModel, PreTrainedT
     transformers.logging.disable_progress_bar()
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-        if config.model_type not in ARCHITECTURES or getattr(config, "use_sliding_window", False):
-            raise UserError(f"{source} is a {config.model_type} model; supported are {', '.join(ARCHITECTURES)}")
         if layers is not None:
-            if layers > config.num_hidden_layers:
-                raise UserError(f"router.layers is {layers}, but {source} has only {config.num_hidden_layers}")
             config.num_hidden_layers = layers
             if hasattr(config, "layer_types"):
                 config.layer_types = config.layer_types[:layers]

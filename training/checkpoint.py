@@ -41,7 +41,7 @@ def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> 
     async def logits_of(episode: LabelledEpisode) -> list[np.ndarray]:
         session = router.start()
         for step in episode.steps:
-            await session.decide(episode.messages[: step.at], [0] * len(step.evidence))
+            await session.decide(episode.messages[: step.at], ())
         return [choice.logits for choice in session.choices]
 
     logits = np.concatenate(experiment.map(logits_of, labelled.episodes["validation"], title))

@@ -30,8 +30,9 @@ from effort_router.envs.experiment import Experiment
 from effort_router.routers.attention import PackedRows
 from effort_router.routers.learned import Choice, Exploration, LearnedRouter
 from effort_router.routers.model import RouterModel
-from effort_router.routers.routing import Routing, find_checkpoint
+from effort_router.routers.routing import Routing
 from effort_router.routers.rows import Row, rows_of
+from effort_router.routers.sources import find_checkpoint
 from effort_router.routers.weights import load_checkpoint
 from effort_router.training.checkpoint import finish_stage
 from effort_router.training.launch import launch
@@ -155,11 +156,11 @@ class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
         return items, len(episodes)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], **_: Any) -> Tensor:
-        """Hands TRL each sampled action as a completion of one token."""
+        """Hands TRL the sampled actions as one completion, with an advantage for each token."""
         actions = self._actions = Actions(inputs["items"], self.accelerator.device)
-        ones = torch.ones_like(actions.advantages)[:, None]
+        ones = torch.ones_like(actions.advantages)[None]
         batch = dict.fromkeys(("prompt_ids", "prompt_mask", "completion_ids", "completion_mask"), ones)
-        batch["advantages"] = actions.advantages
+        batch["advantages"] = actions.advantages[None]
         batch["num_items_in_batch"] = ones.new_tensor(self.accelerator.num_processes)
         if self._reference:
             with torch.no_grad():
@@ -169,7 +170,7 @@ class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
     def _get_per_token_logps_and_entropies(self, model: Any, *_: Any, **__: Any) -> tuple[Tensor, Tensor, None]:
         config = self._config
         logps = self._actions.log_probabilities(model, self._routing.scale, config.temperature, config.text_temperature)
-        return logps[:, None], -logps.detach()[:, None], None  # a sample's surprise estimates the entropy
+        return logps[None], -logps.detach()[None], None  # a sample's surprise estimates the entropy
 
 
 def train_grpo(experiment: Experiment) -> None:

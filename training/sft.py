@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase, set_seed
 from trl import SFTConfig, SFTTrainer
 
+from effort_router.core.config import Config
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_jsonl
 from effort_router.core.ledger import router_price
@@ -23,6 +24,7 @@ from effort_router.core.records import Objective, Rationale
 from effort_router.data_pipeline.labelled import read_labelled
 from effort_router.data_pipeline.sft_rows import Example, sft_examples
 from effort_router.envs.experiment import Experiment
+from effort_router.envs.suite import Suite
 from effort_router.routers.attention import PackedRows
 from effort_router.routers.model import RouterModel
 from effort_router.routers.routing import FORMAT, OperatingPoint, Routing
@@ -78,23 +80,22 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
         return inputs["weight"] * loss
 
 
-def untrained_routing(experiment: Experiment, model: RouterModel, objective: Objective) -> Routing:
-    config = experiment.config
+def untrained_routing(config: Config, suite: Suite, model: RouterModel, objective: Objective) -> Routing:
     return Routing(
         format=FORMAT,
         base=config.router.base,
-        simulated=experiment.suite.simulated,
-        levels=experiment.levels,
+        simulated=suite.simulated,
+        levels=suite.rules.names,
         token_ids=model.token_ids,
         target=config.objective.target,
         view=config.router.view,
         rationale=config.router.rationale,
         rationale_tokens=config.router.rationale_tokens,
         objective=objective,
-        level_prices=experiment.suite.rules.prices,
+        level_prices=suite.rules.prices,
         price=config.router.price or router_price(body_parameters(model)),
         scale=1.0,
-        offsets=[0.0] * len(experiment.levels),
+        offsets=[0.0] * len(suite.rules.levels),
         cost_weights=[objective.cost_weight],
         operating_point=OperatingPoint(objective.cost_weight),
     )
@@ -106,7 +107,7 @@ def train_sft(experiment: Experiment) -> None:
     labelled = read_labelled(experiment)
     model, tokenizer = load_base(config.router, len(experiment.levels))
     model.to(process_state().device)
-    routing = untrained_routing(experiment, model, labelled.objective)
+    routing = untrained_routing(config, experiment.suite, model, labelled.objective)
 
     rationales = read_jsonl(experiment.dir.rationales, Rationale)
     examples = sft_examples(labelled.episodes["train"], rationales, routing, Encoder(tokenizer))

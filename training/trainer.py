@@ -1,6 +1,6 @@
 """What the SFT and GRPO trainers share: arguments, trainable weights and micro-batches."""
 
-import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -87,6 +87,7 @@ class MicroBatches:
     loss_is_scaled_for_ga = True
     micro_batch_tokens: int
     accelerator: Any
+    _metrics: Any
 
     def items_of(self, inputs: Any) -> tuple[Sequence[Any], float]:
         raise NotImplementedError
@@ -95,6 +96,7 @@ class MicroBatches:
         return inputs
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        start = time.perf_counter()
         items, count = self.items_of(inputs)
         batches = batches_within([item.row for item in items], self.micro_batch_tokens)
         accelerator = self.accelerator
@@ -108,7 +110,12 @@ class MicroBatches:
             with nullcontext() if accelerator.sync_gradients else accelerator.no_sync(model):
                 micro_batch = {"items": [items[at] for at in batch], "weight": weight}
                 losses.append(super().training_step(model, micro_batch, None))  # type: ignore[misc]
-        return torch.stack(losses).sum()
+        loss = torch.stack(losses).sum()
+        if not loss.isfinite():
+            raise UserError("training diverged; lower its learning_rate")
+        self._metrics["train"]["items"].append(float(everyone[:, 1].sum()))
+        self._metrics["train"]["seconds"].append(time.perf_counter() - start)
+        return loss
 
 
 def fit(trainer: Any, title: str) -> list[dict[str, float]]:
@@ -116,11 +123,8 @@ def fit(trainer: Any, title: str) -> list[dict[str, float]]:
     with bar(title, trainer.args.max_steps) as advance:
 
         class Advance(TrainerCallback):
-            def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
-                if "loss" in logs:
-                    if not math.isfinite(logs["loss"] + logs["grad_norm"]):
-                        raise UserError(f"{title} diverged; lower its learning_rate")
-                    advance()
+            def on_step_end(self, *_: Any, **__: Any) -> None:
+                advance()
 
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(Advance())

@@ -21,8 +21,8 @@ def ridge_readout(features: np.ndarray, utilities: np.ndarray) -> tuple[np.ndarr
     """
     spread = features.std(0) + 1e-3 * features.std(0).mean() + 1e-12
     shared = utilities.mean(1, keepdims=True)
-    fits = [RidgeCV(PENALTIES).fit(features / spread, target) for target in (shared, utilities - shared)]
-    return sum(fit.coef_ for fit in fits) / spread, sum(fit.intercept_ for fit in fits)
+    alike, apart = (RidgeCV(PENALTIES).fit(features / spread, target) for target in (shared, utilities - shared))
+    return (alike.coef_ + apart.coef_) / spread, alike.intercept_ + apart.intercept_
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from effort_router.core.errors import UserError
-from effort_router.core.messages import Message
+from effort_router.core.messages import Message, text_of
 from effort_router.envs.builtin.tasks import GREETING, REQUESTS, cheapest, refund_due
 
 Action = str | tuple[str, dict[str, Any]]  # a reply in words, or a tool and its arguments
@@ -37,9 +37,9 @@ _result = lru_cache(maxsize=4096)(json.loads)
 
 def next_move(messages: list[Message]) -> Move:
     asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    greeting = asked and _GREETING.match(str(messages[asked[0]]["content"]))
-    matches = asked and [(kind, x.search(str(messages[asked[-1]]["content"]))) for kind, x in _REQUESTS.items()]
-    request = next(((kind, match.groupdict()) for kind, match in matches or [] if match), None)
+    first, last = (text_of(messages[asked[at]]) if asked else "" for at in (0, -1))
+    greeting = _GREETING.match(first)
+    request = next(((kind, match.groupdict()) for kind, x in _REQUESTS.items() if (match := x.search(last))), None)
     if not greeting or not request:
         raise UserError("the simulator only plays the built-in help desk")
     kind, wanted = request

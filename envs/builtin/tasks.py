@@ -7,7 +7,11 @@ from typing import Any
 
 from effort_router.envs.builtin.shop import Order, Shop, discounted
 
-PRODUCTS = ["lamp", "kettle", "chair", "rug", "clock", "mirror", "pillow", "blanket", "vase", "basket", "shelf", "stool", "toaster", "towel", "bowl", "candle", "curtain", "desk", "fan", "heater", "jug", "ladder", "mat", "mug", "pan", "plate", "radio", "scale", "tray", "umbrella"]
+PRODUCTS = [
+    "lamp", "kettle", "chair", "rug", "clock", "mirror", "pillow", "blanket", "vase", "basket",
+    "shelf", "stool", "toaster", "towel", "bowl", "candle", "curtain", "desk", "fan", "heater",
+    "jug", "ladder", "mat", "mug", "pan", "plate", "radio", "scale", "tray", "umbrella",
+]  # fmt: skip
 COLOURS = ["red", "blue", "green"]
 
 GREETING = "This is customer {customer}. "

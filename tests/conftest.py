@@ -1,0 +1,99 @@
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import uvicorn
+from hypothesis import settings
+from typer.testing import CliRunner
+from workload import save_random_qwen3
+
+from effort_router.cli.main import app
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "vocab_size": 1024,
+}
+
+
+def cli(*arguments, code=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@contextmanager
+def serving(asgi):
+    """The base URL of `asgi`, served on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(asgi, log_level="critical"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        while thread.is_alive() and not server.started:
+            time.sleep(0.01)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("base")
+    save_random_qwen3(folder, TINY)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small(base):
+    """Overrides that make any recipe quick."""
+    return [f"router.base={base}", "router.layers=2", "env.tasks=40", "eval.resamples=200"]
+
+
+@pytest.fixture(scope="session")
+def demo_run(small, tmp_path_factory):
+    """A finished run of the demo on a tiny model: its directory, and the arguments that made it."""
+    folder = tmp_path_factory.mktemp("demo")
+    arguments = ["demo", *small, f"run_dir={folder}"]
+    cli("run", *arguments)
+    return folder, arguments
+
+
+@pytest.fixture
+def recorded_file(tmp_path):
+    """Tasks that end in `lamp` need the dear level. The cheap one solves the rest."""
+    rows = [
+        {
+            "task_id": task,
+            "prompt": f"Question {task}: {'lamp' if task % 2 else 'kettle'}",
+            "level": level,
+            "success": level == "dear" or task % 2 == 0,
+            "output_tokens": tokens,
+        }
+        for task in range(200)
+        for level, tokens in (("dear", 1000), ("cheap", 100))
+    ]
+    return write_lines(tmp_path / "runs.jsonl", rows)

@@ -1,0 +1,123 @@
+"""The packed and cached paths against plain transformers, one sequence at a time."""
+
+import asyncio
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from effort_router.core.config import RouterConfig
+from effort_router.routers.attention import PackedRows
+from effort_router.routers.reader import Draw, Reader
+from effort_router.routers.rows import Branch, Mark, Row
+from effort_router.routers.weights import load_base
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+@pytest.fixture
+def models(base):
+    """Our model, and a copy that uses transformers' own attention."""
+    model, _ = load_base(RouterConfig(base=str(base)), 3)
+    torch.manual_seed(0)
+    model.readout.weight.data.normal_(std=0.1)
+    plain = copy.deepcopy(model)
+    plain.lm.set_attn_implementation("eager")
+    return model, plain
+
+
+def tokens(rng, count):
+    return tuple(rng.randrange(500) for _ in range(count))
+
+
+def plain_hidden(plain, ids):
+    return plain.lm.model(torch.tensor([ids])).last_hidden_state[0]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("decides", [False, True])
+def test_one_pass_gives_the_step_by_step_outputs_and_gradients(models, decides, device):
+    model, plain = models
+    rng = random.Random(0)
+
+    def mark(at, text):
+        return Mark(at, Branch(tokens(rng, 2), tokens(rng, text), tokens(rng, text % 2), decides) if text else None)
+
+    rows = [
+        Row(tokens(rng, 30), (mark(7, 4), mark(15, 0), mark(22, 3), mark(30, 6))),
+        Row(tokens(rng, 12), (mark(5, 2), mark(12, 0))),
+        Row(tokens(rng, 9), (mark(9, 5),)),
+    ]
+    packed = PackedRows(rows, torch.device(device))
+    logits, text = model.to(device)(packed)
+    per_decision = torch.zeros(len(logits), device=device).index_add(0, packed.text_decision, text)
+    ours = torch.cat([logits, per_decision[:, None]], dim=1).cpu()
+
+    expected = []
+    for row in rows:
+        for each in row.marks:
+            branch = each.branch or Branch((), ())
+            hidden = plain_hidden(plain, row.trunk[: each.at] + branch.ids)
+            start = each.at + len(branch.cue) - 1
+            words = plain.text_logits(hidden[start:]).log_softmax(-1)[range(len(branch.text)), list(branch.text)]
+            expected.append(torch.cat([plain.readout(hidden[-1 if decides else each.at - 1]), words.sum()[None]]))
+    torch.testing.assert_close(ours, torch.stack(expected), atol=1e-4, rtol=1e-4)
+
+    ours.sin().sum().backward()
+    torch.stack(expected).sin().sum().backward()
+    for got, wanted in zip(model.parameters(), plain.parameters(), strict=True):
+        torch.testing.assert_close(got.grad.cpu(), wanted.grad, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("slots", [1, 3, 16])
+@torch.no_grad()
+def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(models, slots, device):
+    model, plain = models
+    reader = Reader(model, torch.device(device), longest=200, conversations=slots)
+    shared = tokens(random.Random(0), 20)
+
+    async def converse(seed):
+        rng, ids, readings = random.Random(seed), shared, []
+        for _ in range(12):
+            ids = ids[: rng.choice([5, 150, 150, 150])] + tokens(rng, rng.choice([0, 1, 1, 1, 9, 40]))
+            readings.append((ids, (await reader.read(seed, ids)).logits))
+        return readings
+
+    async def everyone():
+        return await asyncio.gather(*map(converse, range(7)))
+
+    for readings in asyncio.run(everyone()):
+        for ids, logits in readings:
+            wanted = plain.readout(plain_hidden(plain, ids)[-1]).numpy()
+            np.testing.assert_allclose(logits, wanted, atol=1e-4 if device == "cpu" else 0.04)
+
+
+def test_each_token_is_read_once(models):
+    model, _ = models
+    reader, read = Reader(model, torch.device("cpu"), longest=200, conversations=4), []
+    model.lm.model.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+
+    async def converse(seed):
+        ids = (seed, *tokens(random.Random(seed), 99))
+        for end in range(10, 101, 10):
+            await reader.read(seed, ids[:end])
+
+    async def everyone():
+        await asyncio.gather(*map(converse, range(4)))
+
+    asyncio.run(everyone())
+    assert read == [40] * 10
+
+
+@torch.no_grad()
+def test_tokens_are_drawn_from_the_tempered_distribution(models):
+    model, plain = models
+    reader, ids = Reader(model, torch.device("cpu"), longest=20, conversations=2), (1, 2, 3)
+    chances = (plain.text_logits(plain_hidden(plain, ids))[-1] / 0.1).softmax(-1)
+    for token in chances.topk(3).indices.tolist():
+        middle = float(chances[:token].sum() + chances[token] / 2)
+        assert asyncio.run(reader.read(0, ids, Draw(0.1, middle))).token == token
+    assert asyncio.run(reader.read(0, ids, Draw())).token == chances.argmax()

@@ -1,0 +1,37 @@
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+from conftest import ROOT
+from pydantic import BaseModel
+
+from effort_router.core import config
+
+FOLDERS = ["core", "envs", "routers", "data_pipeline", "eval", "training", "cli", "configs"]
+
+
+def test_a_folder_imports_only_from_those_above_it():
+    for index, folder in enumerate(FOLDERS):
+        for path in (ROOT / folder).rglob("*.py"):
+            imported = re.findall(r"^\s*(?:from|import) effort_router\.(\w+)", path.read_text(), re.MULTILINE)
+            assert set(imported) <= set(FOLDERS[: index + 1]), path
+
+
+def test_the_wheel_holds_every_file_under_one_name(tmp_path):
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(FOLDERS)
+    for name in FOLDERS:
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    files = {f"effort_router/{path.relative_to(tmp_path)}" for path in tmp_path.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation"], cwd=tmp_path, check=True, capture_output=True)
+    [wheel] = tmp_path.glob("dist/*.whl")
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == files
+
+
+def test_every_setting_is_in_the_manual():
+    manual = (ROOT / "docs" / "configuration.md").read_text()
+    sections = [x for x in vars(config).values() if isinstance(x, type) and issubclass(x, BaseModel)]
+    assert [key for x in sections for key in x.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []
