@@ -1,5 +1,7 @@
 """The `effort-router` command. Each command imports what it needs when it runs, so `--help` is instant."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +23,12 @@ Source = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as env.path=runs.csv.")
 ]
+
+
+@app.callback()
+def _print_on_any_terminal() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
 
 
 def _add_pipeline_command(name: str, stage: str | None, description: str) -> None:
@@ -50,7 +58,8 @@ def route(
     file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line.')],
     why: Annotated[bool, typer.Option("--why", help="Add the router's rationale.")] = False,
     cost_weight: Annotated[
-        float | None, typer.Option(min=0, help="Route at this λ from the report, not at the saved operating point.")
+        float | None,
+        typer.Option(min=0, help="Route at this cost weight from the report, not at the saved operating point."),
     ] = None,
 ) -> None:
     """Print a level and scores for each conversation in a file."""

@@ -57,12 +57,12 @@ def _show_results(experiment: Experiment) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(f"\n{heading(results)}\n", style="bold")
     for each in headline_tables(results):
-        table = Table(title=each.title, title_justify="left", box=box.SIMPLE_HEAD)
+        table = Table(title=each.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for index, name in enumerate(each.header):
-            table.add_column(name, justify="right" if index else "left", overflow="fold")
+            table.add_column(name, justify="right" if index else "left", overflow="fold", no_wrap=not index)
         for row in each.rows:
             table.add_row(*row)
-        console.print(table)
+        console.print(table, "")
     for line in (*verdict(results), *results.notes):
-        console.print(line)
+        console.print(line, soft_wrap=True)
     console.print(f"\nRouter: {experiment.dir.router}\nReport: {experiment.dir.report}", soft_wrap=True)

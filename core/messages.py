@@ -64,7 +64,8 @@ class _Message(BaseModel):
 
 
 def _checked(message: Message) -> Message:
-    _Message.model_validate(message)
+    if _Message.model_validate(message).content is None and message["role"] == "user":
+        raise ValueError("a user message has no content")
     return message
 
 

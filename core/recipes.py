@@ -24,7 +24,7 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
     path = recipes.get(source, Path(source))
     if not path.exists():
         raise UserError(f"{source} is neither a file nor a shipped recipe ({', '.join(recipes)})")
-    settings = _parse_yaml(read_text(path), str(path)) or {}
+    settings = _parse_yaml(read_text(path), str(path))
     if not isinstance(settings, dict):
         raise UserError(f"{path} should hold `key: value` settings")
     for override in overrides:

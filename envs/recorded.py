@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -87,18 +87,21 @@ class RecordedRuns:
 
 def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
     prompts: dict[str, tuple[str, int]] = {}
-    spellings: dict[str, str] = {}
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
     runs: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for number, row in read_table(path, ["task_id", "prompt", "level", "success"]):
         run = parse(Run, row, f"{path}, line {number}")
         prompt, first = prompts.setdefault(run.task_id, (run.prompt, number))
         if prompt.split() != run.prompt.split():
             raise UserError(f"{path}, line {number}: task {run.task_id} has another prompt on line {first}")
-        runs[run.task_id][spellings.setdefault(run.level.casefold(), run.level)].append(run)
+        runs[run.task_id][run.level.casefold()].append(run)
+        spellings[run.level.casefold()][run.level] += 1
         if len(spellings) > MOST_LEVELS:
             raise UserError(f"{path}, line {number}: more than {MOST_LEVELS} different values under level")
 
-    names = list(spellings.values())
+    usual = {level: max(seen, key=lambda name: (seen[name], name)) for level, seen in spellings.items()}
+    runs = {key: {usual[level]: rows for level, rows in by_level.items()} for key, by_level in runs.items()}
+    names = list(usual.values())
     if len(names) < 2:
         raise UserError(f"{path}: routing needs runs at two or more levels, and found {names or 'no rows'}")
     complete = {key: by_level for key, by_level in runs.items() if len(by_level) == len(names)}
@@ -117,7 +120,7 @@ def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
     unpriced = [run for by_level in complete.values() for rows in by_level.values() for run in rows if run.cost is None]
     if unpriced:
         notes.append(
-            f"Runs with tokens but no cost are priced at {price_name}: "
+            f"{len(unpriced):,} runs have tokens but no cost, and are priced at {price_name}: "
             f"${price.input:g} per million input tokens and ${price.output:g} per million output tokens."
         )
     if any(run.input_tokens is None for run in unpriced):

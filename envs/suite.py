@@ -36,7 +36,7 @@ def _builtin(config: Config) -> Suite:
     simulated = any((level.model or backbone.model) == SIMULATED for level in backbone.levels)
     prices = [backbone.price_of(level) for level in backbone.levels]
     return Suite(
-        name=f"the built-in help desk ({backbone.model} backbone)",
+        name="the built-in help desk" + ("" if simulated else f" with {backbone.model}"),
         tasks=[Task(key, generate(seed).requests[0]) for key, seed in seeds.items()],
         rules=Rules(backbone.levels, prices, backbone.shared_cache, config.env.max_steps),
         open=lambda task: HelpDesk(seeds[task.id]),

@@ -31,7 +31,7 @@ def read_table(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[
         filled = [(name, value) for name, value in named if name and value is not None and value != ""]
         row = dict(filled)
         for name, value in filled:
-            if row[name] != value:
+            if str(row[name]) != str(value):
                 raise UserError(f"{path}, line {number}: there are two {name} columns, and they differ")
         yield number, row
 

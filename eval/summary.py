@@ -19,7 +19,7 @@ class Table:
 
 
 def heading(results: Results) -> str:
-    return f"Results on {results.suite}" + (": simulated" if results.simulated else "")
+    return f"Results on {results.suite}" + (" (simulated backbone)" if results.simulated else "")
 
 
 def verdict(results: Results) -> list[str]:
@@ -85,7 +85,7 @@ def headline_tables(results: Results) -> list[Table]:
     if results.whole_file:
         complete = sum(results.tasks.values()) - results.tasks["incomplete"]
         rows = [[x.level, f"{x.success:.1%}", _count(x.output_tokens), _usd(x.usd)] for x in results.whole_file]
-        header = ["Level", "Success", "Output tokens", "$ / 1,000 tasks"]
+        header = ["Level", "Success", "Output tokens", "$ / 1k tasks"]
         tables.append(Table(f"Fixed levels on all {complete:,} complete tasks", header, rows))
     return tables
 
@@ -96,7 +96,7 @@ def detail_tables(results: Results) -> list[Table]:
     if not deployment.point.level:
         routed = deployment.summary.ledger
         ledger += [_usage("routed: backbone", routed.backbone), _usage("routed: router", routed.router)]
-    header = ["", "Uncached prefill", "Cached prefill", "Decode", "Seconds", "$ / 1,000 tasks"]
+    header = ["", "Uncached prefill", "Cached prefill", "Decode", "Seconds", "$ / 1k tasks"]
     curves = [
         Table(
             f"{each.name.upper()} router at each cost weight", _header(results), [_row(x.name, x) for x in each.curve]
@@ -107,7 +107,7 @@ def detail_tables(results: Results) -> list[Table]:
 
 
 def _header(results: Results) -> list[str]:
-    return ["Policy", "Success", "$ / 1,000 tasks", "Router's part", "% " + " / ".join(results.levels)]
+    return ["Policy", "Success", "$ / 1k tasks", "Router's $", "% " + " / ".join(results.levels)]
 
 
 def _row(name: str, summary: Summary) -> list[str]:

@@ -126,6 +126,8 @@ def test_route_agrees_with_python_and_with_plain_transformers(demo_run, tmp_path
     assert list(decision.scores.values()) == pytest.approx(plain, abs=0.02 if torch.cuda.is_available() else 1e-4)
     with pytest.raises(UserError, match="role is missing"):
         router.route([{"content": "x"}])
+    with pytest.raises(UserError, match="a user message has no content"):
+        router.route([{"role": "user", "text": "x"}])
 
 
 @pytest.mark.parametrize(

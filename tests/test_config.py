@@ -63,7 +63,7 @@ def test_a_key_in_the_config_is_refused_and_not_repeated(override):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("seed: 1\nseed: 2", "line 2: seed is set twice"), ("env:\n\ttasks: 20", "line 2"), ("- a", "key: value")],
+    [("seed: 1\nseed: 2", "line 2: seed is set twice"), ("env:\n\ttasks: 20", "line 2"), ("", "key: value")],
 )
 def test_a_bad_file_is_named_by_line(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)

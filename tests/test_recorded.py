@@ -69,8 +69,14 @@ def test_another_encoding_is_named(tmp_path, encoding):
         read_csv(tmp_path, CLEAN, encoding)
 
 
+def test_a_nan_in_json_is_named(tmp_path):
+    row = {"task_id": 1, "prompt": "p", "level": "low", "success": 1, "cost": float("nan")}
+    with pytest.raises(UserError, match="line 1: cost: Input should be a finite number"):
+        read(write_lines(tmp_path / "runs.jsonl", [row]))
+
+
 def test_repeats_are_averaged_and_incomplete_tasks_counted(tmp_path):
-    rows = [(1, "low", True, 100), (1, "Low", False, 300), (1, "high", True, 1000), (2, "low", True, 1)]
+    rows = [(1, "Low", True, 100), (1, "low", False, 300), (1, "high", True, 1000), (2, "low", True, 1)]
     keys = ("task_id", "level", "success", "output_tokens")
     runs = read(write_lines(tmp_path / "runs.jsonl", [dict(zip(keys, row, strict=True), prompt="p") for row in rows]))
     low = runs.cells["1"]["low"].evidence
