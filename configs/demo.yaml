@@ -13,8 +13,9 @@ router:
   rationale_tokens: 32
   view: {window: 1024, task_tokens: 64, action_tokens: 20, observation_tokens: 32}
 sft:
-  learning_rate: 5.0e-5
-  batch_size: 4
+  learning_rate: 4.0e-4
+  batch_size: 2
+  rationale_weight: 0.003
   micro_batch_tokens: 1024
 grpo:
   learning_rate: 5.0e-6
