@@ -108,8 +108,10 @@ class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
         steps = math.ceil(config.epochs * len(tasks) / config.batch_size)
         shuffles = math.ceil(steps * config.batch_size / len(tasks))
         order = [task for _ in range(shuffles) for task in rng.sample(tasks, len(tasks))][: steps * config.batch_size]
-        arguments = GRPOConfig(
-            **trainer_arguments(experiment, config),
+        arguments = trainer_arguments(
+            GRPOConfig,
+            experiment,
+            config,
             per_device_train_batch_size=per_process(config.batch_size, "grpo.batch_size") * config.group_size,
             num_generations=config.group_size,
             max_steps=steps,

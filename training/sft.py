@@ -61,8 +61,10 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
         config = experiment.config.sft
         self.micro_batch_tokens = config.micro_batch_tokens
         self._examples, self._routing, self._rationale_weight = examples, routing, config.rationale_weight
-        arguments = SFTConfig(
-            **trainer_arguments(experiment, config),
+        arguments = trainer_arguments(
+            SFTConfig,
+            experiment,
+            config,
             per_device_train_batch_size=per_process(config.batch_size, "sft.batch_size"),
             max_steps=math.ceil(config.epochs * math.ceil(len(examples) / config.batch_size)),
             max_length=None,

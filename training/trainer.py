@@ -36,10 +36,11 @@ def per_process(total: int, name: str) -> int:
     return int(total // processes)
 
 
-def trainer_arguments(experiment: Experiment, config: TrainingConfig) -> dict[str, Any]:
+def trainer_arguments(kind: Any, experiment: Experiment, config: TrainingConfig, **own: Any) -> Any:
+    """A TRL config of class `kind`, from the settings that both stages have and the stage's `own`."""
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL reports each training run otherwise
     gpu = torch.cuda.is_available()
-    return {
+    shared = {
         "output_dir": str(experiment.dir.path),
         "seed": experiment.config.seed,
         "use_cpu": not gpu,
@@ -58,6 +59,10 @@ def trainer_arguments(experiment: Experiment, config: TrainingConfig) -> dict[st
         "disable_tqdm": True,
         "report_to": "none",
     }
+    arguments = kind(**shared, **own)
+    # One process uses one GPU. Seeing several, transformers would pick nn.DataParallel, which TRL refuses.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
 
 
 @contextmanager
