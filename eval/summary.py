@@ -43,6 +43,8 @@ def verdict(results: Results) -> list[str]:
         ]
         if deployment.success_change.value < -deployment.tolerance:
             lines.append(f"On test tasks it lost more than the tolerance, so {baseline} is the safer choice.")
+        elif deployment.saving.value <= 0:
+            lines.append(f"On test tasks it saved nothing, so {baseline} is the simpler choice.")
         if price := deployment.break_even_router_price:
             lines.append(
                 f"The saving would vanish at ${price:.3g} per million router tokens; "
