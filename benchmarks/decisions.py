@@ -30,7 +30,7 @@ NEW_TOKENS = 340
 STEPS = 10  # the last step reads 340 tokens after about 3,200
 
 
-def build(recipe: str, base: str, compile: bool) -> LearnedRouter:
+def build(recipe: str, base: str) -> LearnedRouter:
     # The clip is widened so that the router reads all 340 tokens. The shipped clip would leave it at most 260.
     overrides = [f"router.base={base}", "router.rationale_tokens=100", "router.view.observation_tokens=512"]
     config = load_config(recipe, overrides)
@@ -38,7 +38,7 @@ def build(recipe: str, base: str, compile: bool) -> LearnedRouter:
     torch.manual_seed(0)
     model.readout.weight.data.normal_(std=0.25 / model.config.hidden_size**0.5)
     routing = untrained_routing(config, load_suite(config), model, Objective(1, 1, [1, 2, 3], STEPS, "high"))
-    router = LearnedRouter(model, tokenizer, routing, compile=compile)
+    router = LearnedRouter(model, tokenizer, routing)
     router.encoder.end = 0  # a token that is never chosen, so that every rationale is 100 tokens long
     return router
 
@@ -71,7 +71,6 @@ async def latency(router: LearnedRouter, repeats: int) -> dict[str, float]:
     branch = session.choices[-1].branch
     return {
         "ms": median(times[1:]),
-        "first_ms": times[0],
         "tokens_before": before,
         "tokens": last,
         "wrote": len(branch.text) if branch else 0,
@@ -111,27 +110,24 @@ async def score_error(router: LearnedRouter, base: str) -> float:
     return float(max(gaps))
 
 
-async def measure(base: str, compile: bool) -> None:
+async def measure(base: str) -> None:
     def report(name: str, value: object) -> None:
-        print(json.dumps({"compile": compile, name: value}), flush=True)
+        print(json.dumps({name: value}), flush=True)
 
     report("device", torch.cuda.get_device_name() if GPU else f"CPU, {torch.get_num_threads()} threads")
-    router = build("qwen3", base, compile)
+    router = build("qwen3", base)
     report("ours", ours := await latency(router, 30 if GPU else 3))
     if GPU:
         report("decisions_a_second_at_64", await throughput(router, 64))
     report("late_over_early", await late_over_early(router))
     report("score_error", await score_error(router, base))
-    router = build("paper", base, compile)
-    report("paper", paper := await latency(router, 3))
+    router = build("paper", base)
+    report("paper", paper := await latency(router, 5 if GPU else 3))
     report("decision", paper["ms"] / ours["ms"])
 
 
 if __name__ == "__main__":
-    if GPU:
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
+        if GPU:
             save_random_qwen3(Path(folder), QWEN3_1_7B)
-            for compile in (False, True):
-                asyncio.run(measure(folder, compile))
-    else:
-        asyncio.run(measure("HuggingFaceTB/SmolLM2-135M-Instruct", compile=False))
+        asyncio.run(measure(folder if GPU else "HuggingFaceTB/SmolLM2-135M-Instruct"))

@@ -7,11 +7,8 @@ if TYPE_CHECKING:
     from effort_router.routers.learned import LearnedRouter
 
 
-def load_router(path_or_hub_id: str | Path, device: str | None = None, compile: bool = False) -> "LearnedRouter":
-    """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one.
-
-    On a GPU, `compile` makes the first decisions slow and the rest faster.
-    """
+def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "LearnedRouter":
+    """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one."""
     from effort_router.routers.sources import find_checkpoint
 
     folder, routing = find_checkpoint(path_or_hub_id)
@@ -20,4 +17,4 @@ def load_router(path_or_hub_id: str | Path, device: str | None = None, compile: 
     from effort_router.routers.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
-    return LearnedRouter(model, tokenizer, routing, device, compile=compile)
+    return LearnedRouter(model, tokenizer, routing, device)

@@ -26,7 +26,6 @@ class Layout(Protocol):
         """Takes [1, heads, tokens, width] and gives [1, tokens, heads, width]."""
 
 
-@torch.compiler.disable  # so that every layer shares one compiled graph
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, layout: Layout, **_: Any
 ) -> tuple[Tensor, None]:

@@ -1,7 +1,6 @@
 """Keys and values of recent sequences, found again by their tokens."""
 
 import gc
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -40,17 +39,17 @@ class KvCache:
 
     @contextmanager
     def extending(self, sequences: Sequence[tuple[object, Ids]], tokens: int) -> Iterator[list[Piece]]:
-        """What is left to read of the first (owner, ids) pairs, within `tokens`. The block must read it."""
+        """What is left to read of the first (owner, ids) pairs, up to about `tokens`. The block must read it."""
         self._clock += 1
         pieces: list[Piece] = []
         placed: list[tuple[int, np.ndarray]] = []
         for owner, ids in sequences[: len(self._owners)]:
-            array = np.frombuffer(struct.pack(f"{len(ids)}i", *ids), np.int32)  # three times as fast as np.array
+            array = np.array(ids, dtype=np.int32)
             slot, past = self._place(owner, array)
-            if (tokens := tokens - (len(ids) - past)) < 0 and pieces:
-                break
             pieces.append(Piece(slot * self._longest, past, ids[past:]))
             placed.append((slot, array))
+            if (tokens := tokens - (len(ids) - past)) <= 0:
+                break
         yield pieces
         for slot, array in placed:
             self._tokens[slot, : len(array)] = array

@@ -57,14 +57,13 @@ class LearnedRouter:
         routing: Routing,
         device: str | torch.device | None = None,
         conversations: int = CONVERSATIONS,
-        compile: bool = False,
     ) -> None:
         self.routing = routing
         self.encoder = Encoder(tokenizer)
         cues = [self.encoder.rationale_cue(level) for level in (None, *routing.levels)]
         branch = 0 if routing.rationale == "none" else max(map(len, cues)) + routing.rationale_tokens + 1
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self.reader = Reader(model, device, routing.view.window + branch, conversations, compile)
+        self.reader = Reader(model, device, routing.view.window + branch, conversations)
         # The blocking methods run here, so they work from any thread and inside a running event loop.
         self._thread = ThreadPoolExecutor(1)
 

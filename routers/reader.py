@@ -40,15 +40,13 @@ Query = tuple[Ids, Draw | None]
 class Reader:
     """Takes over `model`, and on a GPU casts it to bfloat16."""
 
-    def __init__(
-        self, model: RouterModel, device: torch.device, longest: int, conversations: int, compile: bool = False
-    ) -> None:
+    def __init__(self, model: RouterModel, device: torch.device, longest: int, conversations: int) -> None:
         fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
         self.model = _for_inference(model, device, torch.bfloat16 if fast else torch.float32)
         self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations)
         self._batch_tokens = 8192 if fast else 1024
         self._last_hidden: Callable[[list[Piece]], Tensor] = (
-            GraphedPasses(model, self._cache.tensor, longest, compile) if fast else self._plain_pass
+            GraphedPasses(model, self._cache.tensor, longest) if fast else self._plain_pass
         )
         self._readings: OrderedDict[int, Reading] = OrderedDict()
         self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}

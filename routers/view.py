@@ -1,6 +1,5 @@
 """What the router reads. SFT, GRPO and serving all get their tokens from `View.extend`."""
 
-import copy
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -23,15 +22,11 @@ class Encoder:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
         self.tokenizer = tokenizer
         self.end: int = tokenizer.eos_token_id
-        self._plain = copy.deepcopy(tokenizer.backend_tokenizer)
-        self._plain.encode_special_tokens = True
-        self._plain.no_truncation()
-        self._plain.no_padding()
         self.encode = lru_cache(maxsize=16384)(self._encode)
 
     def _encode(self, text: str) -> Ids:
         text = text.encode(errors="replace").decode()
-        return tuple(self._plain.encode_batch_fast([text], add_special_tokens=False)[0].ids)
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
 
     def clip(self, text: str, tokens: int) -> Ids:
         """At most `tokens` tokens: the start, the whole text's length, and the end."""

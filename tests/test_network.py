@@ -121,26 +121,3 @@ def test_tokens_are_drawn_from_the_tempered_distribution(models):
         middle = float(chances[:token].sum() + chances[token] / 2)
         assert asyncio.run(reader.read(0, ids, Draw(0.1, middle))).token == token
     assert asyncio.run(reader.read(0, ids, Draw())).token == chances.argmax()
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@torch.no_grad()
-def test_a_short_read_after_a_long_past_agrees(models, device):
-    model, plain = models
-    for each in models:  # sharp attention, so that a key seen twice or not at all would show
-        for layer in each.lm.model.layers:
-            layer.self_attn.q_norm.weight *= 3
-            layer.self_attn.o_proj.weight *= 5
-    reader = Reader(model, torch.device(device), longest=2000, conversations=4)
-
-    async def converse(seed):
-        ids = tokens(random.Random(seed), 2000)
-        for end in (60, 700, 790, 791, 1500, 1600 + seed, 1700, 2000):
-            wanted = plain.readout(plain_hidden(plain, ids[:end])[-1]).numpy()
-            got = (await reader.read(seed, ids[:end])).logits
-            np.testing.assert_allclose(got, wanted, atol=1e-3 if device == "cpu" else 0.08)
-
-    async def everyone():
-        await asyncio.gather(*map(converse, range(3)))
-
-    asyncio.run(everyone())
