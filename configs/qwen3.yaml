@@ -1,4 +1,4 @@
-# Our method at full size: a Qwen3-1.7B router on one 80 GB GPU, for gpt-oss-20b served by
+# Our method at full size: a Qwen3-1.7B router on a GPU, for gpt-oss-20b served by
 #   vllm serve openai/gpt-oss-20b --enable-prompt-tokens-details --enable-auto-tool-choice --tool-call-parser openai
 backbone:
   model: openai/gpt-oss-20b
