@@ -184,3 +184,16 @@ def test_two_processes_train_the_same_router_as_one(demo_run, tmp_path):
         if stage == "sft":
             assert (two["loss"], two["grad_norm"]) == pytest.approx((one["loss"], one["grad_norm"]), rel=1e-3)
     assert load_router(tmp_path / "grpo").route([{"role": "user", "content": "Hello"}]).level in LEVELS
+
+
+@on_cpu
+@pytest.mark.parametrize("weights", ["router.lora_rank=null", "router.lora_rank=2"])
+def test_checkpointing_and_smaller_micro_batches_change_no_gradient(small, tmp_path, weights):
+    thrifty = [f"{x}.{y}" for x in ("sft", "grpo") for y in ("gradient_checkpointing=true", "micro_batch_tokens=1")]
+    for name, settings in {"plain": [], "thrifty": thrifty}.items():
+        arguments = ["demo", *small, weights, "sft.learning_rate=0", "grpo.epochs=0.1", f"run_dir={tmp_path / name}"]
+        for stage in ("collect", "label", "rationales", "sft", "grpo"):
+            cli(stage, *arguments, *settings)
+    for stage in ("sft", "grpo"):
+        one, other = (read_lines(tmp_path / name / f"{stage}_metrics.jsonl")[0] for name in ("plain", "thrifty"))
+        assert 0 < one["grad_norm"] == pytest.approx(other["grad_norm"], rel=1e-2)
