@@ -3,8 +3,9 @@
 `None` means that nobody reported the figure. It stays `None` through every sum.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from statistics import fmean
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
@@ -38,6 +39,11 @@ class Usage:
     decode_usd: float | None = 0
     usd: float = 0
     seconds: float | None = 0
+
+
+def mean_count(counts: Sequence[float | None]) -> float | None:
+    known = [count for count in counts if count is not None]
+    return fmean(known) if len(known) == len(counts) else None
 
 
 def total(usages: Iterable[Usage], divided_by: float = 1) -> Usage:

@@ -14,7 +14,7 @@ from effort_router.core.client import Reply, Request
 from effort_router.core.episode import Outcome
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
-from effort_router.core.ledger import Counts, Price
+from effort_router.core.ledger import Counts, Price, mean_count
 from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Evidence, Task
 from effort_router.envs.tables import read_table
@@ -129,15 +129,12 @@ def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
 
 
 def _cell(runs: list[Run], price: Price) -> Cell:
-    def mean(values: list[Any]) -> float | None:
-        return None if None in values else fmean(values)
-
     usd = fmean(price.bill(Counts(input=run.input_tokens, output=run.output_tokens, usd=run.cost)).usd for run in runs)
     tokens_explain_cost = all(run.cost is None for run in runs) and len({x.input_tokens is None for x in runs}) == 1
     counts = Counts(
-        input=mean([run.input_tokens for run in runs]),
-        output=mean([run.output_tokens for run in runs]),
-        reasoning=mean([run.reasoning_tokens for run in runs]),
+        input=mean_count([run.input_tokens for run in runs]),
+        output=mean_count([run.output_tokens for run in runs]),
+        reasoning=mean_count([run.reasoning_tokens for run in runs]),
         usd=None if tokens_explain_cost else usd,
     )
     return Cell(counts, Evidence(len(runs), sum(run.success for run in runs), 0, counts.output, usd))

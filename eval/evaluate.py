@@ -8,9 +8,9 @@ from statistics import fmean
 
 import numpy as np
 
-from effort_router.core.files import read_json, replacing, write_json, write_jsonl, write_text
-from effort_router.core.ledger import MILLION
-from effort_router.core.records import Objective, Split
+from effort_router.core.files import replacing, write_json, write_jsonl, write_text
+from effort_router.core.ledger import MILLION, mean_count
+from effort_router.core.records import Split
 from effort_router.core.splits import prompt_key
 from effort_router.envs.experiment import Experiment
 from effort_router.eval import results
@@ -102,7 +102,7 @@ def _measure(experiment: Experiment, name: str, sweep: _Sweep, fixed: dict[Split
 
 def _deploy(experiment: Experiment, name: str, sweep: _Sweep, fixed: dict[Split, Played]) -> tuple[Deployment, Played]:
     config = experiment.config.baseline
-    baseline = config.level or read_json(experiment.dir.objective, Objective).best_level
+    baseline = config.level or sweep.routing.objective.best_level
     against = outcomes(fixed["validation"])[:, experiment.levels.index(baseline)]
     index, more_tasks = cheapest_safe_point(outcomes(sweep.played["validation"]), against, config.tolerance)
     if index is None:
@@ -137,8 +137,7 @@ def _whole_file(experiment: Experiment) -> list[WholeFile]:
     figures = []
     for level in recorded.levels:
         evidence = [cells[level].evidence for cells in recorded.cells.values()]
-        tokens = [each.output_tokens for each in evidence if each.output_tokens is not None]
-        mean_tokens = fmean(tokens) if len(tokens) == len(evidence) else None
+        mean_tokens = mean_count([each.output_tokens for each in evidence])
         figures.append(
             WholeFile(level, fmean(x.match_rate for x in evidence), mean_tokens, fmean(x.usd for x in evidence))
         )
