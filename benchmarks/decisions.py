@@ -38,7 +38,7 @@ def build(recipe: str, base: str) -> LearnedRouter:
     torch.manual_seed(0)
     model.readout.weight.data.normal_(std=0.25 / model.config.hidden_size**0.5)
     routing = untrained_routing(config, load_suite(config), model, Objective(1, 1, [1, 2, 3], STEPS, "high"))
-    router = LearnedRouter(model, tokenizer, routing)
+    router = LearnedRouter.in_process(model, tokenizer, routing)
     router.encoder.end = 0  # a token that is never chosen, so that every rationale is 100 tokens long
     return router
 

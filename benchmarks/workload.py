@@ -54,7 +54,7 @@ def save_random_qwen3(folder: Path, shape: dict[str, int]) -> None:
         Qwen3ForCausalLM(config).bfloat16().save_pretrained(folder)
 
 
-class _Wordy:
+class _Wordy(Environment):
     def __init__(self, environment: Environment, tokens: int) -> None:
         self._environment = environment
         self._tokens = tokens
@@ -73,4 +73,4 @@ class _Wordy:
 
 def with_long_results(suite: Suite, tokens: int) -> Suite:
     """The help desk with `tokens` more in every tool result."""
-    return replace(suite, open=lambda task: _Wordy(suite.open(task), tokens))
+    return replace(suite, open=lambda task, context: _Wordy(suite.open(task, context), tokens))

@@ -1,19 +1,13 @@
-"""Running the stages in order, and showing the results."""
+"""Running the stages in order."""
 
 from collections.abc import Sequence
 from pkgutil import resolve_name
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from effort_router.core.files import read_json
+from effort_router.cli.show import show_results
 from effort_router.core.progress import note
 from effort_router.core.recipes import load_config
 from effort_router.core.run_dir import STAGES
 from effort_router.envs.experiment import Experiment, open_experiment
-from effort_router.eval.results import Results
-from effort_router.eval.summary import heading, headline_tables, verdict
 from effort_router.routers.sources import check_base
 
 # By name, so that torch is imported only when a stage needs it.
@@ -44,25 +38,9 @@ def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -
             else:
                 note(f"{stage}: already done")
         if experiment.dir.is_done("eval"):
-            _show_results(experiment)
+            show_results(experiment)
 
 
 def run_stage(experiment: Experiment, stage: str) -> None:
     with experiment.dir.running(stage):
         resolve_name(FUNCTIONS[stage])(experiment)
-
-
-def _show_results(experiment: Experiment) -> None:
-    results = read_json(experiment.dir.results, Results)
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"\n{heading(results)}\n", style="bold")
-    for each in headline_tables(results):
-        table = Table(title=each.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for index, name in enumerate(each.header):
-            table.add_column(name, justify="right" if index else "left", overflow="fold", no_wrap=not index)
-        for row in each.rows:
-            table.add_row(*row)
-        console.print(table, "")
-    for line in (*verdict(results), *results.notes):
-        console.print(line, soft_wrap=True)
-    console.print(f"\nRouter: {experiment.dir.router}\nReport: {experiment.dir.report}", soft_wrap=True)

@@ -7,7 +7,7 @@ import sqlite3
 from pathlib import Path
 
 from effort_router.core.client import Reply, Request, Transport, parse_reply, request_body
-from effort_router.core.config import Endpoint
+from effort_router.core.config.models import Endpoint
 from effort_router.core.errors import UserError
 
 

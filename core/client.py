@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from effort_router.core.config import Endpoint, Level
+from effort_router.core.config.models import Endpoint, Level
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Counts
 from effort_router.core.messages import Message, Tool
@@ -23,6 +23,7 @@ class Request:
     seed: int
     level: Level | None = None
     tools: list[Tool] = field(default_factory=list)
+    params: Body = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Reply:
     message: Message
     counts: Counts
     truncated: bool = False
+    response: Body = field(default_factory=dict, repr=False)  # as the server sent it
 
 
 class ModelClient(Protocol):
@@ -46,6 +48,7 @@ def request_body(endpoint: Endpoint, request: Request) -> Body:
         "max_completion_tokens": endpoint.max_output_tokens,
         **endpoint.params,
         **(level.params if level else {}),
+        **request.params,
     }
 
 
@@ -68,7 +71,7 @@ def parse_reply(response: Body) -> Reply:
         reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
         seconds=response.get("seconds"),
     )
-    return Reply(message, counts, truncated=choice.get("finish_reason") == "length")
+    return Reply(message, counts, truncated=choice.get("finish_reason") == "length", response=response)
 
 
 class ChatClient:

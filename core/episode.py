@@ -1,11 +1,13 @@
 """The environment and router interfaces, and the one loop that collection, GRPO and evaluation share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from effort_router.core.client import ModelClient, Request
-from effort_router.core.config import Level
+from effort_router.core.config.models import Level
+from effort_router.core.errors import Crash
 from effort_router.core.ledger import Ledger, Price, Usage, total
 from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Ending, Episode, Trajectory
@@ -21,12 +23,17 @@ class Outcome:
     success: float | None = None
 
 
-class Environment(Protocol):
-    """One attempt at one task."""
+class Environment(ABC):
+    """One attempt at one task. A failure that is not the agent's doing is raised as a `Crash`."""
 
+    @abstractmethod
     async def start(self) -> tuple[list[Message], list[Tool]]: ...
 
+    @abstractmethod
     async def step(self, action: Message) -> Outcome: ...
+
+    async def close(self) -> None:  # noqa: B027
+        """Called once, however the episode ends."""
 
 
 @dataclass(frozen=True)
@@ -73,43 +80,51 @@ class Attempt:
 async def run_episode(
     attempt: Attempt, environment: Environment, backbone: ModelClient, rules: Rules
 ) -> tuple[Episode, Trajectory]:
-    messages, tools = await environment.start()
+    messages: list[Message] = []
+    tools: list[Tool] = []
     caches = PrefixCaches(len(rules.levels), rules.shared_cache)
     levels: list[str] = []
     backbone_calls: list[Usage] = []
     router_calls: list[Usage] = []
-    success = 0.0
+    success, error = 0.0, None
     ending: Ending = "step_limit"
 
-    for step in range(rules.max_steps):
-        decision = await attempt.router.decide(messages, caches.lengths)
-        router_calls.append(decision.usage)
-        if decision.malformed:
-            ending = "malformed"
-            break
+    try:
+        messages, tools = await environment.start()
+        for step in range(rules.max_steps):
+            decision = await attempt.router.decide(messages, caches.lengths)
+            router_calls.append(decision.usage)
+            if decision.malformed:
+                ending = "malformed"
+                break
 
-        index = rules.names.index(decision.level)
-        guidance = [{"role": "system", "content": decision.guidance}] if decision.guidance else []
-        seed = seed_of(attempt.seed, attempt.task_id, step)
-        reply = await backbone.complete(Request([*messages, *guidance], seed, rules.levels[index], tools))
-        levels.append(decision.level)
+            index = rules.names.index(decision.level)
+            guidance = [{"role": "system", "content": decision.guidance}] if decision.guidance else []
+            seed = seed_of(attempt.seed, attempt.task_id, step)
+            reply = await backbone.complete(Request([*messages, *guidance], seed, rules.levels[index], tools))
+            levels.append(decision.level)
 
-        # A server's cache is also warmed by other attempts at this task, which no deployment would have.
-        counts = reply.counts
-        if counts.cached is not None:
-            counts = replace(counts, cached=min(counts.cached, caches.lengths[index]))
-        caches.use(index, counts.input or 0)
-        backbone_calls.append(rules.prices[index].bill(counts))
-        if reply.truncated:
-            ending = "truncated"
-            break
+            # A server's cache is also warmed by other attempts at this task, which no deployment would have.
+            counts = reply.counts
+            if counts.cached is not None:
+                counts = replace(counts, cached=min(counts.cached, caches.lengths[index]))
+            caches.use(index, counts.input or 0)
+            backbone_calls.append(rules.prices[index].bill(counts))
+            if reply.truncated:
+                ending = "truncated"
+                break
 
-        outcome = await environment.step(reply.message)
-        messages = [*messages, reply.message, *outcome.messages]
-        if outcome.success is not None:
-            success, ending = outcome.success, "finished"
-            break
+            outcome = await environment.step(reply.message)
+            messages = [*messages, reply.message, *outcome.messages]
+            if outcome.success is not None:
+                success, ending = outcome.success, "finished"
+                break
+    except Crash as crash:
+        ending, error = "crashed", str(crash)
+    finally:
+        await environment.close()
 
     ledger = Ledger(total(backbone_calls), total(router_calls))
-    episode = Episode(attempt.task_id, attempt.name, success, ending, levels, ledger)
+    step_usd = [call.usd for call in backbone_calls]
+    episode = Episode(attempt.task_id, attempt.name, success, ending, levels, ledger, step_usd, error)
     return episode, Trajectory(attempt.task_id, success == 1, messages, tools)

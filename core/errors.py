@@ -9,10 +9,14 @@ class UserError(Exception):
     """Bad input, or a service that refused. The message names the cause."""
 
 
+class Crash(Exception):
+    """One call or one environment failed, and not by the agent's doing. Only its episode or sample is lost."""
+
+
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
     try:
         yield
-    except (UserError, OSError) as error:
+    except (UserError, Crash, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None

@@ -3,17 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from effort_router.core.ledger import Ledger
+from effort_router.core.ledger import Counts, Ledger
 from effort_router.core.messages import Message, Tool
 
 Split = Literal["train", "validation", "test"]
-Ending = Literal["finished", "step_limit", "truncated", "malformed"]
+Ending = Literal["finished", "step_limit", "truncated", "malformed", "crashed"]
 
 
 @dataclass(frozen=True)
 class Task:
     id: str
     prompt: str
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,10 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class Episode:
-    """How one attempt at a task went. `success` is a fraction where recorded runs repeat."""
+    """How one attempt at a task went. `success` is a fraction where recorded runs repeat.
+
+    A crashed episode says nothing about the task, and is left out of every figure.
+    """
 
     task_id: str
     router: str
@@ -34,6 +38,8 @@ class Episode:
     ending: Ending
     levels: list[str]
     ledger: Ledger
+    step_usd: list[float] = field(default_factory=list)  # the backbone's
+    error: str | None = None  # why it crashed
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,14 @@ class Evidence:
     truncated: int
     output_tokens: float | None
     usd: float
+    input_tokens: float | None = None  # None where the cost does not follow from the tokens
+
+    @property
+    def counts(self) -> Counts:
+        """A mean call, with all its input cached. The episode loop takes off what a switch of level would lose."""
+        if self.input_tokens is None:
+            return Counts(output=self.output_tokens, usd=self.usd)
+        return Counts(self.input_tokens, self.input_tokens, self.output_tokens)
 
     @property
     def match_rate(self) -> float:

@@ -17,19 +17,20 @@ from effort_router.core.files import read_json, write_json, write_text
 from effort_router.core.progress import is_main_process
 
 FORMAT = 1
+CALLS = "calls.sqlite"
 
 # The stages in order, each with the settings that it adds to those of the stages before it.
 STAGES = {
-    "collect": ["seed", "env", "split", "backbone", "collect"],
-    "label": ["label", "judge", "objective"],
+    "collect": ["seed", "env", "split", "backbone", "collect", "judge", "user"],
+    "label": ["label", "objective"],
     "rationales": ["teacher", "router.rationale"],
     "sft": ["router", "sft"],
     "grpo": ["grpo"],
-    "eval": ["baseline", "eval"],
+    "eval": ["baseline", "eval", "routers", "sale", "eom", "writer"],
 }
 # How a server is reached and where a file lies change no result.
 _TRANSPORT = {"api_key_env", "timeout", "retries"}
-_IGNORED = {"env": {"path"}, "backbone": _TRANSPORT, "judge": _TRANSPORT, "teacher": _TRANSPORT}
+_IGNORED = {"env": {"path"}} | dict.fromkeys(("backbone", "judge", "teacher", "user"), _TRANSPORT)
 
 
 @dataclass
@@ -43,7 +44,6 @@ class RunDir:
         self._config = config
         self._stamps = _stamps(config, data_digest)
         self.path = config.run_dir
-        self.calls = self.path / "calls.sqlite"
         self.splits = self.path / "splits.json"
         self.trajectories = self.path / "trajectories.jsonl"
         self.fixed_episodes = self.path / "fixed_episodes.jsonl"
@@ -74,6 +74,10 @@ class RunDir:
         with lock:
             write_json(self._state, self._read_state())
             yield
+
+    def stamp(self, stage: str) -> str:
+        """A digest of all that `stage` depends on."""
+        return self._stamps[stage]
 
     def is_done(self, stage: str) -> bool:
         return self._read_state().done.get(stage) == self._stamps[stage]

@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from effort_router.core.config import SplitConfig
+from effort_router.core.config.training import SplitConfig
 from effort_router.core.errors import UserError
 from effort_router.core.records import Split, Task
 from effort_router.core.seeds import seed_of

@@ -32,7 +32,7 @@ def collect(experiment: Experiment) -> None:
 
     async def reference(task: Task) -> Trajectory | None:
         if experiment.suite.recorded:  # recorded runs enter at phase 2, which needs only the prompt
-            return Trajectory(task.id, None, *await experiment.suite.open(task).start())
+            return Trajectory(task.id, None, [{"role": "user", "content": task.prompt}])
         attempts = [await attempt(task, experiment.levels[-1], number) for number in range(config.collect.attempts)]
         return shortest_success(trajectory for _, trajectory in attempts)
 

@@ -6,10 +6,10 @@ from statistics import fmean
 from effort_router.core.client import Reply, Request
 from effort_router.core.files import read_jsonl, write_json, write_jsonl
 from effort_router.core.ledger import Counts, Price
-from effort_router.core.messages import Message, action_positions
+from effort_router.core.messages import Message, action_positions, text_of
 from effort_router.core.records import Episode, Evidence, Step, Trajectory
 from effort_router.core.seeds import seed_of
-from effort_router.data_pipeline.matching import exact_match, judged_match
+from effort_router.data_pipeline.matching import exact_match
 from effort_router.data_pipeline.objective import fit_objective
 from effort_router.envs.experiment import Experiment
 
@@ -53,8 +53,6 @@ def label(experiment: Experiment) -> None:
 class _Replay:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        judge = experiment.config.judge
-        self._judge = experiment.connect(judge) if judge and not experiment.suite.recorded else None
 
     async def trajectory(self, trajectory: Trajectory) -> dict[int, dict[str, Evidence]]:
         """Goes level by level and in step order, so that each prompt extends the one before it."""
@@ -66,7 +64,7 @@ class _Replay:
                 # These seeds are not collection's, so the reference sample counts in no match rate.
                 seeds = [seed_of(config.seed, "replay", trajectory.task_id, at, k) for k in range(config.label.samples)]
                 requests = [Request(trajectory.messages[:at], seed, level, trajectory.tools) for seed in seeds]
-                replies = [await self._experiment.backbone.complete(request) for request in requests]
+                replies = [await self._experiment.models.backbone.complete(request) for request in requests]
                 outputs = [reply.counts.output for reply in replies if reply.counts.output is not None]
                 evidence[level.name] = Evidence(
                     samples=len(replies),
@@ -74,6 +72,7 @@ class _Replay:
                     truncated=sum(reply.truncated for reply in replies),
                     output_tokens=fmean(outputs) if outputs else None,
                     usd=fmean(_warm_usd(reply.counts, previous_prompt, price) for reply in replies),
+                    input_tokens=replies[0].counts.input,
                 )
                 previous_prompt = replies[0].counts.input or 0
         return table
@@ -83,10 +82,7 @@ class _Replay:
             return False
         if (exact := exact_match(reference, reply.message)) is not None:
             return exact
-        if self._judge:
-            return await judged_match(reference, reply.message, self._judge, None)
-        highest = self._experiment.suite.rules.levels[-1]
-        return await judged_match(reference, reply.message, self._experiment.backbone, highest)
+        return await self._experiment.models.judge.same_message(text_of(reference), text_of(reply.message))
 
 
 def _warm_usd(counts: Counts, previous_prompt: float, price: Price) -> float:

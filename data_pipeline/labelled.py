@@ -1,13 +1,12 @@
 """Phase 2's output read back: each trajectory with its steps."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from effort_router.core.files import read_json, read_jsonl
+from effort_router.core.files import read_json
 from effort_router.core.messages import Message
-from effort_router.core.records import Objective, Split, Step, Trajectory
+from effort_router.core.records import Objective, Split, Step
 from effort_router.envs.experiment import Experiment
 
 
@@ -30,14 +29,8 @@ class Labelled:
 
 
 def read_labelled(experiment: Experiment) -> Labelled:
-    steps = defaultdict(list)
-    for step in read_jsonl(experiment.dir.steps, Step):
-        steps[step.task_id].append(step)
-    messages = {each.task_id: each.messages for each in read_jsonl(experiment.dir.trajectories, Trajectory)}
-    episodes = {
-        name: [LabelledEpisode(messages[task.id], steps[task.id]) for task in tasks if task.id in messages]
-        for name, tasks in experiment.splits.items()
-    }
+    table = {task: LabelledEpisode(each.messages, steps) for task, (each, steps) in experiment.labelled.items()}
+    episodes = {name: [table[x.id] for x in tasks if x.id in table] for name, tasks in experiment.splits.items()}
     return Labelled(read_json(experiment.dir.objective, Objective), episodes)
 
 

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
-from effort_router.core.config import ObjectiveConfig
+from effort_router.core.config.training import ObjectiveConfig
 from effort_router.core.errors import UserError
 from effort_router.core.records import Episode, Objective, Step
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeInt, model_validator
 
 from effort_router.core.client import Reply, Request
-from effort_router.core.episode import Outcome
+from effort_router.core.episode import Environment, Outcome
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.ledger import Counts, Price, mean_count
@@ -53,6 +53,7 @@ class Run(BaseModel):
     task_id: Text
     prompt: Text
     level: Text
+    group: Text | None = None
     success: Annotated[bool, BeforeValidator(_flag)]
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
@@ -86,13 +87,13 @@ class RecordedRuns:
 
 
 def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
-    prompts: dict[str, tuple[str, int]] = {}
+    tasks: dict[str, tuple[Task, int]] = {}
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     runs: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for number, row in read_table(path, ["task_id", "prompt", "level", "success"]):
         run = parse(Run, row, f"{path}, line {number}")
-        prompt, first = prompts.setdefault(run.task_id, (run.prompt, number))
-        if prompt.split() != run.prompt.split():
+        task, first = tasks.setdefault(run.task_id, (Task(run.task_id, run.prompt, run.group), number))
+        if task.prompt.split() != run.prompt.split():
             raise UserError(f"{path}, line {number}: task {run.task_id} has another prompt on line {first}")
         runs[run.task_id][run.level.casefold()].append(run)
         spellings[run.level.casefold()][run.level] += 1
@@ -125,7 +126,7 @@ def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
         )
     if any(run.input_tokens is None for run in unpriced):
         notes.append("Where input_tokens is missing, the cost covers output tokens only.")
-    return RecordedRuns([Task(key, prompts[key][0]) for key in complete], levels, cells, notes, incomplete)
+    return RecordedRuns([tasks[key][0] for key in complete], levels, cells, notes, incomplete)
 
 
 def _cell(runs: list[Run], price: Price) -> Cell:
@@ -140,7 +141,7 @@ def _cell(runs: list[Run], price: Price) -> Cell:
     return Cell(counts, Evidence(len(runs), sum(run.success for run in runs), 0, counts.output, usd))
 
 
-class Playback:
+class Playback(Environment):
     """Environment and backbone of one recorded task: the reply names its level, and the record grades it."""
 
     def __init__(self, task: Task, cells: dict[str, Cell]) -> None:

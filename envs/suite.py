@@ -3,15 +3,48 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, Literal
 
-from effort_router.core.config import SIMULATED, Config, Level
+from effort_router.core.client import ModelClient
+from effort_router.core.config import Config
+from effort_router.core.config.labelling import ToolRule
+from effort_router.core.config.models import SIMULATED, Level
 from effort_router.core.episode import Environment, Rules
+from effort_router.core.judge import Judge
 from effort_router.core.ledger import PRICES
-from effort_router.core.records import Task
+from effort_router.core.records import Split, Task
 from effort_router.core.seeds import seed_of
 from effort_router.envs.builtin.environment import HelpDesk
 from effort_router.envs.builtin.tasks import generate
+from effort_router.envs.models import Models
 from effort_router.envs.recorded import Playback, RecordedRuns, read_recorded
+
+# By name, so that an environment's libraries are imported only when it is used.
+LOADERS = {
+    "builtin": "effort_router.envs.suite:_builtin",
+    "recorded": "effort_router.envs.suite:_recorded",
+    **{kind: f"effort_router.envs.benchmarks.{kind}:load" for kind in ("tau", "search", "browser", "custom")},
+}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an environment may use. Its models' calls count toward the budget, but not toward the serving cost."""
+
+    seed: int  # of this attempt at this task
+    models: Models
+
+    @property
+    def user(self) -> ModelClient:
+        return self.models.user
+
+    @property
+    def judge(self) -> Judge:
+        return self.models.judge
+
+
+Opener = Callable[[Task, Context], Environment]
 
 
 @dataclass(frozen=True)
@@ -19,30 +52,41 @@ class Suite:
     name: str
     tasks: list[Task]
     rules: Rules
-    open: Callable[[Task], Environment]
+    open: Opener | None  # None where the tasks can only be replayed
     simulated: bool = False
     notes: list[str] = field(default_factory=list)
     recorded: RecordedRuns | None = None
     digest: str = ""  # of data that the config only points to
+    splits: dict[Split, list[Task]] | None = None  # in place of a seeded split
+    matching: dict[str, ToolRule] = field(default_factory=dict)  # the defaults of `label.tools`
+    messages: Literal["meaning", "string"] = "meaning"  # the default of `label.messages`
+
+    @property
+    def measures(self) -> Literal["success", "agreement"]:
+        return "success" if self.open else "agreement"
+
+    @staticmethod
+    def of(config: Config, name: str, tasks: list[Task], open: Opener | None, **fields: Any) -> "Suite":
+        """A suite that the config's backbone plays."""
+        backbone = config.backbone
+        simulated = any((level.model or backbone.model) == SIMULATED for level in backbone.levels)
+        prices = [backbone.price_of(level) for level in backbone.levels]
+        rules = Rules(backbone.levels, prices, backbone.shared_cache, config.env.max_steps)
+        notes = ["The backbone is simulated. These figures say nothing about a real model."] if simulated else []
+        notes += fields.pop("notes", [])
+        return Suite(
+            name + ("" if simulated else f" with {backbone.model}"), tasks, rules, open, simulated, notes, **fields
+        )
 
 
 def load_suite(config: Config) -> Suite:
-    return _recorded(config) if config.env.kind == "recorded" else _builtin(config)
+    return resolve_name(LOADERS[config.env.kind])(config)
 
 
 def _builtin(config: Config) -> Suite:
-    backbone = config.backbone
     seeds = {f"desk-{index}": seed_of(config.seed, "desk", index) for index in range(config.env.tasks)}
-    simulated = any((level.model or backbone.model) == SIMULATED for level in backbone.levels)
-    prices = [backbone.price_of(level) for level in backbone.levels]
-    return Suite(
-        name="the built-in help desk" + ("" if simulated else f" with {backbone.model}"),
-        tasks=[Task(key, generate(seed).requests[0]) for key, seed in seeds.items()],
-        rules=Rules(backbone.levels, prices, backbone.shared_cache, config.env.max_steps),
-        open=lambda task: HelpDesk(seeds[task.id]),
-        simulated=simulated,
-        notes=["The backbone is simulated. These figures say nothing about a real model."] if simulated else [],
-    )
+    tasks = [Task(key, generate(seed).requests[0]) for key, seed in seeds.items()]
+    return Suite.of(config, "the built-in help desk", tasks, lambda task, _: HelpDesk(seeds[task.id]))
 
 
 def _recorded(config: Config) -> Suite:
@@ -59,7 +103,7 @@ def _recorded(config: Config) -> Suite:
         name=path.name,
         tasks=recorded.tasks,
         rules=Rules([Level(name=name) for name in recorded.levels], [price] * len(recorded.levels), True, max_steps=1),
-        open=lambda task: Playback(task, recorded.cells[task.id]),
+        open=lambda task, _: Playback(task, recorded.cells[task.id]),
         notes=recorded.notes,
         recorded=recorded,
         digest=hashlib.sha256(path.read_bytes()).hexdigest(),

@@ -17,4 +17,4 @@ def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "Learn
     from effort_router.routers.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
-    return LearnedRouter(model, tokenizer, routing, device)
+    return LearnedRouter.in_process(model, tokenizer, routing, device)

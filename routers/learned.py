@@ -6,7 +6,7 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -19,12 +19,13 @@ from effort_router.core.ledger import Counts
 from effort_router.core.messages import Conversation, Message
 from effort_router.core.progress import map_concurrently
 from effort_router.routers.model import RouterModel
-from effort_router.routers.reader import Draw, Reader, Reading
+from effort_router.routers.reader import Draw, Reader, Reading, Reads
 from effort_router.routers.routing import OperatingPoint, Routing
 from effort_router.routers.rows import Branch
 from effort_router.routers.view import Encoder, Ids, View, common_prefix
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Reads)
 
 CONVERSATIONS = 64
 
@@ -49,23 +50,26 @@ class Choice:
     level: int | None  # None where a rationale ran out of room while exploring
 
 
-class LearnedRouter:
-    def __init__(
-        self,
+class LearnedRouter(Generic[R]):
+    def __init__(self, reader: R, tokenizer: PreTrainedTokenizerBase, routing: Routing) -> None:
+        self.reader = reader
+        self.routing = routing
+        self.encoder = Encoder(tokenizer)
+        # The blocking methods run here, so they work from any thread and inside a running event loop.
+        self._thread = ThreadPoolExecutor(1)
+
+    @staticmethod
+    def in_process(
         model: RouterModel,
         tokenizer: PreTrainedTokenizerBase,
         routing: Routing,
         device: str | torch.device | None = None,
         conversations: int = CONVERSATIONS,
-    ) -> None:
-        self.routing = routing
-        self.encoder = Encoder(tokenizer)
-        cues = [self.encoder.rationale_cue(level) for level in (None, *routing.levels)]
+    ) -> "LearnedRouter[Reader]":
+        cues = [Encoder(tokenizer).rationale_cue(level) for level in (None, *routing.levels)]
         branch = 0 if routing.rationale == "none" else max(map(len, cues)) + routing.rationale_tokens + 1
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self.reader = Reader(model, device, routing.view.window + branch, conversations)
-        # The blocking methods run here, so they work from any thread and inside a running event loop.
-        self._thread = ThreadPoolExecutor(1)
+        return LearnedRouter(Reader(model, device, routing.view.window + branch, conversations), tokenizer, routing)
 
     def route(self, messages: list[Message], cost_weight: float | None = None) -> Decision:
         """The level for the next step of a conversation in OpenAI chat form, and each level's score.

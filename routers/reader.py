@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -32,6 +33,12 @@ class Reading:
     logits: np.ndarray  # one per level
     token: int | None
     seconds: float  # this reading's share of its batch
+
+
+class Reads(Protocol):
+    """The router's network, here or on a server."""
+
+    async def read(self, owner: object, ids: Ids, draw: Draw | None = None) -> Reading: ...
 
 
 Query = tuple[Ids, Draw | None]

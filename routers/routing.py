@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from effort_router.core.config import ViewConfig
+from effort_router.core.config.models import Level
+from effort_router.core.config.training import ViewConfig
 from effort_router.core.ledger import Price
 from effort_router.core.records import Objective
 from effort_router.core.switching import switching_usd
@@ -36,6 +37,8 @@ class Routing:
     rationale_tokens: int
     objective: Objective
     level_prices: list[Price]
+    level_specs: list[Level]  # the model and request parameters of each; none for recorded runs
+    shared_cache: bool
     price: Price  # of the router's own tokens
     scale: float
     offsets: list[float]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from effort_router.core.config import RouterConfig
+from effort_router.core.config.training import RouterConfig
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json
 from effort_router.routers.routing import FILE, FORMAT, Routing

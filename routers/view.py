@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from effort_router.core.config import ViewConfig
+from effort_router.core.config.training import ViewConfig
 from effort_router.core.messages import Message, action_positions, transcript
 
 if TYPE_CHECKING:

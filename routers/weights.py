@@ -7,7 +7,7 @@ import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from effort_router.core.config import RouterConfig
+from effort_router.core.config.training import RouterConfig
 from effort_router.core.errors import UserError
 from effort_router.core.files import replacing, write_json
 from effort_router.routers.attention import ATTENTION

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from effort_router.core.config import SplitConfig
+from effort_router.core.config.training import SplitConfig
 from effort_router.core.errors import UserError
-from effort_router.core.recipes import load_config, shipped_recipes
+from effort_router.core.recipes import load_config
 from effort_router.core.records import Task
 from effort_router.core.splits import split_tasks
 
 
-@pytest.mark.parametrize("recipe", shipped_recipes())
+@pytest.mark.parametrize("recipe", ["demo", "recorded", "qwen3", "paper"])
 def test_shipped_recipes_load_and_get_their_own_run_directory(recipe):
     recorded = recipe == "recorded"
     config = load_config(recipe, ["env.path=data/mine.csv"] if recorded else [])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from conftest import read_lines
 
-from effort_router.core.config import ObjectiveConfig
+from effort_router.core.config.training import ObjectiveConfig
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Ledger, Usage
 from effort_router.core.records import Episode, Evidence, Step, Trajectory

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from effort_router.core.config import RouterConfig
+from effort_router.core.config.training import RouterConfig
 from effort_router.routers.attention import PackedRows
 from effort_router.routers.reader import Draw, Reader
 from effort_router.routers.rows import Branch, Mark, Row

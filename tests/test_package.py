@@ -5,9 +5,8 @@ import sys
 import zipfile
 
 from conftest import ROOT
-from pydantic import BaseModel
 
-from effort_router.core import config
+from effort_router.core.config.base import Section
 
 FOLDERS = ["core", "envs", "routers", "data_pipeline", "eval", "training", "cli", "configs"]
 
@@ -31,7 +30,10 @@ def test_the_wheel_holds_every_file_under_one_name(tmp_path):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == files
 
 
+def sections(kind):
+    return [each for child in kind.__subclasses__() for each in (child, *sections(child))]
+
+
 def test_every_setting_is_in_the_manual():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
-    sections = [x for x in vars(config).values() if isinstance(x, type) and issubclass(x, BaseModel)]
-    assert [key for x in sections for key in x.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert [key for x in sections(Section) for key in x.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []

@@ -86,7 +86,7 @@ def test_a_judge_compares_messages_blind_and_a_teacher_writes_the_rationales(tmp
 
     async def answer(body, _):
         if body["model"] == "gpt-5-mini":
-            return words("DIFFERENT" if "Perhaps" in body["messages"][-1]["content"] else "Same.")
+            return words("NO" if "Perhaps" in body["messages"][-1]["content"] else "Yes.")
         if body["model"] == "gpt-5":
             return words("One. Two! Three? Four.\nFive. Six.")
         response = await simulator(body)

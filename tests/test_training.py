@@ -10,7 +10,7 @@ import torch
 from conftest import cli, read_lines
 from safetensors.torch import load_file
 
-from effort_router.core.config import GrpoConfig
+from effort_router.core.config.training import GrpoConfig
 from effort_router.core.episode import Attempt
 from effort_router.core.ledger import Ledger, Usage
 from effort_router.core.recipes import load_config

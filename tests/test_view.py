@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from workload import filler
 
-from effort_router.core.config import RouterConfig, ViewConfig
+from effort_router.core.config.training import RouterConfig, ViewConfig
 from effort_router.routers.rows import rows_of
 from effort_router.routers.view import Encoder, View
 from effort_router.routers.weights import load_base

@@ -29,7 +29,7 @@ def finish_stage(
     device = model.device
     model.cpu()
     if routing.target == "utility":
-        router = LearnedRouter(copy.deepcopy(model), tokenizer, routing, device)
+        router = LearnedRouter.in_process(copy.deepcopy(model), tokenizer, routing, device)
         routing = _recalibrated(experiment, router, f"{stage.upper()}: calibration")
     save_checkpoint(experiment.dir.checkpoints[stage], model, tokenizer, routing)
     write_jsonl(experiment.dir.metrics[stage], metrics)

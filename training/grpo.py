@@ -100,7 +100,9 @@ class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
         self._experiment, self._routing = experiment, routing
         # Rollouts use a copy, which on a GPU is in bfloat16 and replays CUDA graphs.
         device = process_state().device
-        self._actor = LearnedRouter(copy.deepcopy(model), tokenizer, routing, device, experiment.config.concurrency)
+        self._actor = LearnedRouter.in_process(
+            copy.deepcopy(model), tokenizer, routing, device, experiment.config.concurrency
+        )
         self._reference = copy.deepcopy(self._actor.reader.model) if config.kl else None
 
         # TRL would drop a last, smaller batch, so it is filled from the next shuffle.

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
-from effort_router.core.config import GrpoConfig
+from effort_router.core.config.training import GrpoConfig
 from effort_router.core.records import Episode
 
 

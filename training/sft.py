@@ -95,6 +95,8 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
         rationale_tokens=config.router.rationale_tokens,
         objective=objective,
         level_prices=suite.rules.prices,
+        level_specs=suite.rules.levels,
+        shared_cache=suite.rules.shared_cache,
         price=config.router.price or router_price(body_parameters(model)),
         scale=1.0,
         offsets=[0.0] * len(suite.rules.levels),

@@ -12,7 +12,7 @@ from peft import LoraConfig, LoraModel
 from torch import Tensor
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
-from effort_router.core.config import RouterConfig, TrainingConfig
+from effort_router.core.config.training import RouterConfig, TrainingConfig
 from effort_router.core.errors import UserError
 from effort_router.core.progress import bar
 from effort_router.envs.experiment import Experiment

@@ -2,13 +2,13 @@
 
 import json
 
-from effort_router.core.episode import Outcome
+from effort_router.core.episode import Environment, Outcome
 from effort_router.core.messages import Message, Tool
 from effort_router.envs.builtin.shop import POLICY, TOOLS, call_tool
 from effort_router.envs.builtin.tasks import generate
 
 
-class HelpDesk:
+class HelpDesk(Environment):
     """Any reply in words makes the customer move on to the next request, done or not."""
 
     def __init__(self, seed: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 
-from effort_router.core.config import SIMULATED
+from effort_router.core.config.models import SIMULATED
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.messages import Conversation

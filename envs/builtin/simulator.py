@@ -11,7 +11,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from effort_router.core.client import Body
-from effort_router.core.config import SIMULATED
+from effort_router.core.config.models import SIMULATED
 from effort_router.core.errors import UserError
 from effort_router.core.messages import Message, line_of
 from effort_router.core.seeds import seed_of

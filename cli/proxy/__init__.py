@@ -1,0 +1,1 @@
+"""`effort-router serve`: an OpenAI-compatible proxy that sets the level."""

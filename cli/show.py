@@ -1,0 +1,26 @@
+"""Results in the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from effort_router.core.files import read_json
+from effort_router.envs.experiment import Experiment
+from effort_router.eval.results import Results
+from effort_router.eval.summary import heading, headline_tables, verdict
+
+
+def show_results(experiment: Experiment) -> None:
+    results = read_json(experiment.dir.results, Results)
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(f"\n{heading(results)}\n", style="bold")
+    for each in headline_tables(results):
+        table = Table(title=each.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for index, name in enumerate(each.header):
+            table.add_column(name, justify="right" if index else "left", overflow="fold", no_wrap=not index)
+        for row in each.rows:
+            table.add_row(*row)
+        console.print(table, "")
+    for line in (*verdict(results), *results.notes):
+        console.print(line, soft_wrap=True)
+    console.print(f"\nRouter: {experiment.dir.router}\nReport: {experiment.dir.report}", soft_wrap=True)

@@ -1,0 +1,88 @@
+"""Settings of the router, its training and its operating point."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from effort_router.core.config.base import Section, Share
+from effort_router.core.ledger import Price
+
+
+class SplitConfig(Section):
+    validation: Share = 0.2
+    test: Share = 0.2
+
+    @model_validator(mode="after")
+    def _leaves_training_tasks(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave no tasks to train on")
+        return self
+
+
+class ObjectiveConfig(Section):
+    target: Literal["utility", "label"] = "utility"
+    cost_weight: PositiveFloat | None = None
+    step_weight: PositiveFloat | None = None
+
+
+class ViewConfig(Section):
+    kind: Literal["append", "tail"] = "append"
+    window: int = Field(4096, le=32768)
+    task_tokens: int = Field(512, ge=16)
+    action_tokens: int = Field(64, ge=16)
+    observation_tokens: int = Field(192, ge=16)
+    tail_characters: PositiveInt = 8000
+
+    @model_validator(mode="after")
+    def _window_holds_the_task_and_two_steps(self) -> Self:
+        least = self.task_tokens + 2 * (self.action_tokens + self.observation_tokens) + 64
+        if self.window < least:
+            raise ValueError(f"window must hold the task and two steps: at least {least} tokens")
+        return self
+
+
+class RouterConfig(Section):
+    base: str = "Qwen/Qwen3-1.7B"
+    layers: PositiveInt | None = None
+    lora_rank: PositiveInt | None = None
+    train_embeddings: bool = True
+    rationale: Literal["before", "after", "none"] = "after"
+    rationale_tokens: PositiveInt = 160
+    view: ViewConfig = ViewConfig()
+    price: Price | None = None
+
+
+class TrainingConfig(Section):
+    learning_rate: NonNegativeFloat
+    weight_decay: NonNegativeFloat = 0.0
+    warmup: float = Field(0.1, ge=0, lt=1)
+    micro_batch_tokens: PositiveInt = 4096
+    gradient_checkpointing: bool = False
+
+
+class SftConfig(TrainingConfig):
+    learning_rate: NonNegativeFloat = 1e-5
+    epochs: PositiveFloat = 1
+    batch_size: PositiveInt = 16
+    warm_start: bool = True
+    rationale_weight: NonNegativeFloat = 0.001
+
+
+class GrpoConfig(TrainingConfig):
+    learning_rate: NonNegativeFloat = 1.5e-6
+    epochs: PositiveFloat = 1
+    batch_size: PositiveInt = 16
+    group_size: int = Field(8, ge=2)
+    temperature: PositiveFloat = 0.05
+    text_temperature: PositiveFloat = 0.6
+    kl: NonNegativeFloat = 0.0
+    reward: Literal["ledger", "paper"] = "ledger"
+    scale_advantages: bool = False
+    success_reward: float = 5.0
+    level_penalties: list[float] = [0.2, 0.5, 1.0]
+    format_penalty: float = 1.0
+
+
+class BaselineConfig(Section):
+    level: str | None = None
+    tolerance: Share = 0.01

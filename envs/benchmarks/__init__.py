@@ -1,0 +1,1 @@
+"""The paper's three benchmarks, and users' own environments."""

@@ -1,0 +1,1 @@
+"""SALE, EoM and the simpler routers that the learned one is compared with."""
