@@ -3,10 +3,13 @@ BIN := .venv/bin
 FOLDERS := core envs routers data_pipeline eval training cli configs
 FILES := $(sort $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*'))
 
-.PHONY: demo test lint install
+.PHONY: demo compare test lint install
 
 demo: install
 	$(BIN)/effort-router run demo
+
+compare: install
+	$(BIN)/effort-router run compare
 
 test: install
 	$(BIN)/pytest -q

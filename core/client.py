@@ -1,17 +1,14 @@
-"""The model client: Chat Completions requests out, replies with their counts back."""
+"""The model client: requests in chat form out, by Chat Completions or Responses, and replies with their counts back."""
 
-import json
-import os
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
 from effort_router.core.config.models import Endpoint, Level
-from effort_router.core.errors import UserError
+from effort_router.core.harmony import without_markers
 from effort_router.core.ledger import Counts
 from effort_router.core.messages import Message, Tool
+from effort_router.core.responses import REASONING, flat_tool, items_of, messages_of
 
 Body = dict[str, Any]
 Transport = Callable[[Body], Awaitable[Body]]
@@ -39,82 +36,91 @@ class ModelClient(Protocol):
 
 
 def request_body(endpoint: Endpoint, request: Request) -> Body:
+    """A parameter that is set to null is not sent."""
     level = request.level
-    return {
+    params = {
         "model": (level and level.model) or endpoint.model,
-        "messages": request.messages,
-        **({"tools": request.tools} if request.tools else {}),
-        "seed": request.seed,
         "max_completion_tokens": endpoint.max_output_tokens,
         **endpoint.params,
         **(level.params if level else {}),
         **request.params,
     }
+    if endpoint.speaks == "responses":
+        body = {
+            "input": items_of(request.messages),
+            "tools": [flat_tool(tool) for tool in request.tools] or None,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],  # with nothing stored, this is how reasoning goes back
+            **for_responses(params),
+        }
+    else:
+        messages = [{k: v for k, v in x.items() if k != REASONING} if REASONING in x else x for x in request.messages]
+        body = {"messages": messages, "tools": request.tools or None, "seed": request.seed, **params}
+    return {key: value for key, value in body.items() if value is not None}
+
+
+def for_responses(params: Body) -> Body:
+    """Chat's request parameters under the names that Responses gives them."""
+    renamed = dict(params)
+    if effort := renamed.pop("reasoning_effort", None):
+        renamed["reasoning"] = {**(renamed.get("reasoning") or {}), "effort": effort}
+    if limit := renamed.pop("max_completion_tokens", None):
+        renamed.setdefault("max_output_tokens", limit)
+    return renamed
+
+
+def counts_of(response: Body) -> Counts:
+    """The usage of a reply of either API."""
+    usage = response.get("usage") or {}
+    read, written = (
+        ("prompt", "completion") if "prompt_tokens" in usage or "completion_tokens" in usage else ("input", "output")
+    )
+    details = usage.get(f"{written}_tokens_details") or {}
+    return Counts(
+        input=usage.get(f"{read}_tokens"),
+        cached=(usage.get(f"{read}_tokens_details") or {}).get("cached_tokens"),
+        output=usage.get(f"{written}_tokens"),
+        reasoning=details.get("reasoning_tokens", usage.get("reasoning_tokens")),
+        seconds=response.get("seconds"),
+    )
 
 
 def parse_reply(response: Body) -> Reply:
+    """Raises ValueError where the body holds no finished reply."""
     try:
-        choice = response["choices"][0]
-        sent = choice["message"]
-    except (KeyError, IndexError, TypeError):
-        raise UserError("the model server's reply has no message; is it a Chat Completions server?") from None
-    message = {"role": "assistant", "content": sent.get("content")}
-    # Reasoning goes back with the history: without it gpt-oss starts over after each tool call.
-    message |= {key: sent[key] for key in ("tool_calls", "reasoning", "reasoning_content") if sent.get(key)}
+        sent, ended = _responses_turn(response) if "choices" not in response else _chat_turn(response)
+        message = {"role": "assistant", "content": sent.get("content")}
+        # Reasoning goes back with the history: without it gpt-oss starts over after each tool call.
+        message |= {
+            key: sent[key] for key in ("tool_calls", "reasoning", "reasoning_content", REASONING) if sent.get(key)
+        }
+        message, counts = without_markers(message), counts_of(response)
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError("the reply has no message") from None
+    if ended in ("error", "abort", "failed", "cancelled"):
+        raise ValueError(f"the reply ended as {ended}")
     if "tool_calls" not in message:
-        message["content"] = message["content"] or ""
-    usage = response.get("usage") or {}
-    counts = Counts(
-        input=usage.get("prompt_tokens"),
-        cached=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-        output=usage.get("completion_tokens"),
-        reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-        seconds=response.get("seconds"),
-    )
-    return Reply(message, counts, truncated=choice.get("finish_reason") == "length", response=response)
+        message["content"] = message["content"] or sent.get("refusal") or ""
+    return Reply(message, counts, ended in ("length", "max_output_tokens"), response)
+
+
+def _chat_turn(response: Body) -> tuple[Message, str | None]:
+    choice = response["choices"][0]
+    return choice["message"], choice.get("finish_reason")
+
+
+def _responses_turn(response: Body) -> tuple[Message, str | None]:
+    ended = (response.get("incomplete_details") or {}).get("reason") or response.get("status")
+    turns = messages_of(response["output"])
+    return turns[-1] if turns else {}, "length" if ended == "incomplete" else ended
 
 
 class ChatClient:
+    """A client for a model in this process, which costs nothing and cannot fail on the way."""
+
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         self._endpoint = endpoint
         self._transport = transport
 
     async def complete(self, request: Request) -> Reply:
         return parse_reply(await self._transport(request_body(self._endpoint, request)))
-
-
-class HttpTransport:
-    """Sends a request through the `openai` package, which retries, and adds the `seconds` that it took."""
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        import openai
-
-        self._url = endpoint.base_url or "https://api.openai.com/v1"
-        # OpenAI's key goes to no other host unless the config names it.
-        is_openai = urlsplit(self._url).hostname == "api.openai.com"
-        variable = endpoint.api_key_env or ("OPENAI_API_KEY" if is_openai else None)
-        self._key = os.environ.get(variable) if variable else None
-        if variable and not self._key:
-            raise UserError(f"{self._url} needs a key in the environment variable {variable}, which is not set")
-        self._client = openai.AsyncOpenAI(
-            base_url=self._url, api_key=self._key or "none", timeout=endpoint.timeout, max_retries=endpoint.retries
-        )
-
-    async def __call__(self, body: Body) -> Body:
-        import openai
-
-        start = time.perf_counter()
-        try:
-            raw = await self._client.chat.completions.with_raw_response.create(
-                model=body["model"], messages=body["messages"], extra_body=body
-            )
-            return {**json.loads(raw.content), "seconds": time.perf_counter() - start}
-        except (openai.APIError, ValueError, TypeError) as error:
-            reason = str(error).replace(self._key, "[key]") if self._key else str(error)
-            raise UserError(
-                f"{self._url} failed for {body['model']}: {reason:.500} Finished calls are saved; "
-                "run the same command to go on."
-            ) from None
-
-    async def close(self) -> None:
-        await self._client.close()

@@ -13,6 +13,10 @@ class Crash(Exception):
     """One call or one environment failed, and not by the agent's doing. Only its episode or sample is lost."""
 
 
+class TooLong(Crash):
+    """The conversation has outgrown the model's context. In an episode, that is the agent's doing."""
+
+
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
     try:

@@ -6,7 +6,7 @@ import re
 from effort_router.core.client import ModelClient, Request
 from effort_router.core.config.models import Level
 from effort_router.core.errors import Crash
-from effort_router.core.messages import text_of
+from effort_router.core.messages import Message, text_of
 from effort_router.core.seeds import seed_of
 
 SAME_MESSAGE = (
@@ -50,6 +50,13 @@ class Judge:
 
     async def is_correct(self, question: str, expected: str, response: str) -> bool:
         return await self._ask(CORRECT, question=question, expected=expected, response=response)
+
+    async def answer(self, messages: list[Message]) -> str:
+        """For a benchmark that has grader prompts of its own."""
+        reply = await self._client.complete(Request(messages, seed_of("judge", 0), self._level))
+        if reply.truncated or not (text := text_of(reply.message).strip()):
+            raise Unreadable("the judge finished no answer; raise its max_output_tokens")
+        return text
 
     async def _ask(self, instructions: str, **texts: str) -> bool:
         messages = [

@@ -99,6 +99,7 @@ def _usd(tokens: float | None, per_million: float) -> float | None:
 PRICES = {
     "gpt-oss-20b": Price(input=0.07, cached=0.035, output=0.30),
     "gpt-oss-120b": Price(input=0.15, cached=0.015, output=0.60),
+    "gpt-4o": Price(input=2.50, cached=1.25, output=10),
     "gpt-5": Price(input=1.25, cached=0.125, output=10),
     "gpt-5-mini": Price(input=0.25, cached=0.025, output=2),
     "o3-mini": Price(input=1.10, cached=0.55, output=4.40),

@@ -23,8 +23,12 @@ def calls_of(message: Message) -> list[tuple[str, str]]:
     return [(function["name"], _as_json(function.get("arguments", ""))) for function in functions]
 
 
-def _as_json(arguments: str | dict[str, Any]) -> str:
+def _as_json(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def tool_call(id: str, name: str, arguments: Any) -> dict[str, Any]:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": _as_json(arguments)}}
 
 
 def line_of(message: Message) -> str:

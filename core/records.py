@@ -7,7 +7,7 @@ from effort_router.core.ledger import Counts, Ledger
 from effort_router.core.messages import Message, Tool
 
 Split = Literal["train", "validation", "test"]
-Ending = Literal["finished", "step_limit", "truncated", "malformed", "crashed"]
+Ending = Literal["finished", "step_limit", "truncated", "too_long", "malformed", "crashed"]
 
 
 @dataclass(frozen=True)

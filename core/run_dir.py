@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from effort_router.core.call_cache import CallCache
 from effort_router.core.config import Config
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json, write_json, write_text
@@ -21,16 +22,24 @@ CALLS = "calls.sqlite"
 
 # The stages in order, each with the settings that it adds to those of the stages before it.
 STAGES = {
-    "collect": ["seed", "env", "split", "backbone", "collect", "judge", "user"],
-    "label": ["label", "objective"],
-    "rationales": ["teacher", "router.rationale"],
+    "collect": ["seed", "env", "split", "backbone", "collect", "user"],
+    "label": ["label", "judge", "objective.cost_weight", "objective.step_weight"],
+    "rationales": ["objective", "teacher"],
     "sft": ["router", "sft"],
     "grpo": ["grpo"],
     "eval": ["baseline", "eval", "routers", "sale", "eom", "writer"],
 }
-# How a server is reached and where a file lies change no result.
+# How a server is reached, where a file lies and how a run is watched change no result.
 _TRANSPORT = {"api_key_env", "timeout", "retries"}
-_IGNORED = {"env": {"path"}} | dict.fromkeys(("backbone", "judge", "teacher", "user"), _TRANSPORT)
+_WATCHING = {"report_to", "checkpoint_minutes"}
+_IGNORED: Any = {
+    "env": {"path": True, "tools": True, "search": {"corpus"}, "browser": {"python", "chromium", "timeout"}},
+    "collect": {"path"},
+    **dict.fromkeys(("backbone", "judge", "teacher", "user"), _TRANSPORT),
+    "writer": {"server": _TRANSPORT},
+    "sft": _WATCHING,
+    "grpo": {*_WATCHING, "vllm"},
+}
 
 
 @dataclass
@@ -54,7 +63,9 @@ class RunDir:
         self.results = self.path / "results.json"
         self.report = self.path / "report.html"
         self.router = self.path / "router"
-        self.checkpoints = {stage: self.path / stage for stage in ("sft", "grpo")}
+        self.checkpoints = {
+            stage: self.path / stage for stage in ("sft", "grpo") if stage == "sft" or config.grpo.epochs
+        }
         self.metrics = {stage: self.path / f"{stage}_metrics.jsonl" for stage in self.checkpoints}
         self._state = self.path / "run.json"
 
@@ -73,6 +84,10 @@ class RunDir:
             raise UserError(f"another run is using {self.path}") from None
         with lock:
             write_json(self._state, self._read_state())
+            self.path.chmod(0o700)
+            if (self.path / CALLS).exists():
+                with closing(CallCache(self.path / CALLS)) as cache:
+                    cache.release_all()
             yield
 
     def stamp(self, stage: str) -> str:
@@ -82,8 +97,18 @@ class RunDir:
     def is_done(self, stage: str) -> bool:
         return self._read_state().done.get(stage) == self._stamps[stage]
 
+    def needs(self, stage: str) -> list[str]:
+        """Baselines and a checkpoint from elsewhere are evaluated with no training."""
+        if stage == "eval" and self._config.routers and not {"learned", "all"} & set(self._config.routers):
+            return (
+                ["collect", "label"]
+                if self._config.env.kind == "logs"
+                else ["collect"] * (self._config.env.kind == "questions")
+            )
+        return _before(stage)
+
     def check_ready_for(self, stage: str) -> None:
-        for needed in _before(stage):
+        for needed in self.needs(stage):
             if not self.is_done(needed):
                 raise UserError(
                     f"{stage} needs the {needed} stage, which has not been run in {self.path} with these settings; "
@@ -95,14 +120,16 @@ class RunDir:
         """Marks `stage` and those after it as not done, and `stage` as done if the block completes."""
         self.check_ready_for(stage)
         if is_main_process():
-            self._mark_done(_before(stage))
+            self.outdate(stage)
             write_text(self.path / "config.yaml", yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
         yield
         if is_main_process():
-            self._mark_done([*_before(stage), stage])
+            write_json(self._state, _State(FORMAT, self._read_state().done | {stage: self._stamps[stage]}))
 
-    def _mark_done(self, stages: list[str]) -> None:
-        write_json(self._state, _State(FORMAT, {stage: self._stamps[stage] for stage in stages}))
+    def outdate(self, stage: str) -> None:
+        """Marks `stage` and those after it as not done."""
+        done = {name: stamp for name, stamp in self._read_state().done.items() if name in _before(stage)}
+        write_json(self._state, _State(FORMAT, done))
 
     def _read_state(self) -> _State:
         if not self._state.exists():
@@ -122,8 +149,11 @@ def _stamps(config: Config, data_digest: str) -> dict[str, str]:
     settings: Any = config.model_dump(mode="json", exclude=_IGNORED, exclude_defaults=True)
     digest = hashlib.sha256(data_digest.encode())
     stamps = {}
-    for stage, keys in STAGES.items():
-        values: list[Any] = [reduce(lambda at, name: (at or {}).get(name), key.split("."), settings) for key in keys]
-        digest.update(json.dumps([value or None for value in values], sort_keys=True).encode())
+    if config.router.rationale == "none":
+        settings["teacher"] = "unused"
+    graded = config.env.kind not in ("builtin", "recorded", "logs", "tau")  # by the judge, from the first stage on
+    for stage, keys in (STAGES | {"collect": STAGES["collect"] + ["judge"] * graded}).items():
+        values = {key: reduce(lambda at, name: (at or {}).get(name), key.split("."), settings) for key in keys}
+        digest.update(json.dumps({key: value for key, value in values.items() if value}, sort_keys=True).encode())
         stamps[stage] = digest.hexdigest()[:16]
     return stamps

@@ -16,7 +16,7 @@ from effort_router.core.errors import UserError
 from effort_router.core.files import read_jsonl
 from effort_router.core.progress import map_concurrently
 from effort_router.core.records import Episode, Step, Trajectory
-from effort_router.core.run_dir import CALLS, RunDir
+from effort_router.core.run_dir import RunDir
 from effort_router.core.seeds import seed_of
 from effort_router.core.splits import split_tasks
 from effort_router.envs.models import Models
@@ -84,7 +84,7 @@ class Experiment:
 @contextmanager
 def open_experiment(config: Config, suite: Suite | None = None) -> Iterator[Experiment]:
     """Checks the data, then claims the run directory. No model is loaded."""
-    models = Models(config, config.run_dir / CALLS)
+    models = Models(config, private=config.env.kind == "logs")
     # One event loop for the whole run: connections belong to the loop that opened them.
     with asyncio.Runner() as runner:
         experiment = Experiment(config, suite or load_suite(config), models, runner)

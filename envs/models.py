@@ -2,35 +2,39 @@
 
 from contextlib import AsyncExitStack
 from functools import cached_property
-from pathlib import Path
 
-from effort_router.core.call_cache import CachedClient, CallCache
-from effort_router.core.client import ChatClient, HttpTransport, ModelClient
+from effort_router.core.call_cache import CallCache
+from effort_router.core.client import ChatClient, ModelClient
 from effort_router.core.config import Config
 from effort_router.core.config.models import Endpoint
 from effort_router.core.errors import UserError
 from effort_router.core.judge import Judge
+from effort_router.core.paid_calls import PaidCalls, ServerClient
+from effort_router.core.run_dir import CALLS
+from effort_router.core.transport import HttpTransport
 from effort_router.envs.builtin.simulator import Simulator
 
 
 class Models:
-    def __init__(self, config: Config, calls: Path) -> None:
+    def __init__(self, config: Config, private: bool) -> None:
         self._config = config
-        self._calls = calls
+        self._private = private
         self._resources = AsyncExitStack()
 
     def connect(self, endpoint: Endpoint) -> ModelClient:
         if endpoint.in_process:
             return ChatClient(endpoint, Simulator())
-        transport = HttpTransport(endpoint)
+        client = ServerClient(endpoint, transport := HttpTransport(endpoint), self.calls)
         self._resources.push_async_callback(transport.close)
-        return CachedClient(endpoint, transport, self.cache)
+        self._resources.push_async_callback(self.calls.drain)
+        return client
 
     @cached_property
-    def cache(self) -> CallCache:
-        cache = CallCache(self._calls, self._config.budget_usd)
+    def calls(self) -> PaidCalls:
+        config = self._config
+        cache = CallCache(config.run_dir / CALLS)
         self._resources.callback(cache.close)
-        return cache
+        return PaidCalls(cache, config.budget_usd, config.concurrency, self._private)
 
     @cached_property
     def backbone(self) -> ModelClient:

@@ -69,9 +69,10 @@ class Suite:
     def of(config: Config, name: str, tasks: list[Task], open: Opener | None, **fields: Any) -> "Suite":
         """A suite that the config's backbone plays."""
         backbone = config.backbone
-        simulated = any((level.model or backbone.model) == SIMULATED for level in backbone.levels)
         prices = [backbone.price_of(level) for level in backbone.levels]
-        rules = Rules(backbone.levels, prices, backbone.shared_cache, config.env.max_steps)
+        levels = [x.model_copy(update={"model": x.model or backbone.model}) for x in backbone.levels]
+        rules = Rules(levels, prices, backbone.shared_cache, config.env.max_steps)
+        simulated = any(level.model == SIMULATED for level in levels)
         notes = ["The backbone is simulated. These figures say nothing about a real model."] if simulated else []
         notes += fields.pop("notes", [])
         return Suite(

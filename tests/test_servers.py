@@ -43,18 +43,19 @@ def test_the_simulator_gives_the_same_labels_over_http_as_in_process(tmp_path):
     assert read_lines(tmp_path / "http" / "steps.jsonl") == read_lines(tmp_path / "direct" / "steps.jsonl")
 
 
-@pytest.mark.parametrize(("model", "message"), [("simulated", "only plays the built-in"), ("gpt-5", "the only model")])
-def test_the_simulator_refuses_what_it_cannot_play(model, message):
-    with serving(create_app()) as url, pytest.raises(openai.BadRequestError, match=message):
+def test_the_simulator_answers_under_no_other_name():
+    with serving(create_app()) as url, pytest.raises(openai.BadRequestError, match="the only model"):
         client = openai.OpenAI(base_url=url, api_key="none")
-        client.chat.completions.create(model=model, messages=[{"role": "user", "content": "Hello"}])
+        client.chat.completions.create(model="gpt-5", messages=[{"role": "user", "content": "Hello"}])
 
 
 def test_a_budget_stops_the_run_and_no_call_is_paid_for_twice(tmp_path):
     simulator = Simulator()
     app, seen = mock_server(lambda body, _: simulator(body))
     with serving(app) as url:
-        assert "reaches budget_usd=0.003" in cli("collect", *settings(tmp_path, url), "budget_usd=0.003", code=1).stderr
+        assert (
+            "could pass budget_usd=0.003" in cli("collect", *settings(tmp_path, url), "budget_usd=0.003", code=1).stderr
+        )
         stopped_at = len(seen)
         assert sqlite3.connect(tmp_path / "calls.sqlite").execute("SELECT count(*) FROM calls").fetchone() == (
             stopped_at,

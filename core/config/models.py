@@ -2,15 +2,32 @@
 
 import ipaddress
 import re
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from effort_router.core.config.base import Section
 from effort_router.core.ledger import PRICES, Price
 
 SIMULATED = "simulated"
+OPENAI = "https://api.openai.com/v1"
+
+
+def _sendable(params: dict[str, Any]) -> dict[str, Any]:
+    for name, value in params.items():
+        if re.search(r"api[_-]?key|authorization|headers", name, re.IGNORECASE):
+            raise ValueError(f"{name} would be saved with the run, so keep keys out of params and set api_key_env")
+        if (name in ("n", "best_of") and value not in (None, 1)) or (name == "stream" and value):
+            raise ValueError(f"{name} cannot be set: each call is one whole reply")
+        if name.startswith("max_") and name.endswith("_tokens") and not isinstance(value, int | None):
+            raise ValueError(f"{name} must be a whole number")
+    if params.get("max_completion_tokens", 1) is None and not params.get("max_tokens"):
+        raise ValueError("the budget needs a limit on each reply: set max_tokens in place of max_completion_tokens")
+    return params
+
+
+Params = Annotated[dict[str, Any], AfterValidator(_sendable)]
 
 
 class Level(Section):
@@ -18,21 +35,22 @@ class Level(Section):
 
     name: str = Field(min_length=1)
     model: str | None = None
-    params: dict[str, Any] = {}
+    params: Params = {}
     price: Price | None = None
 
 
 class Endpoint(Section):
-    """An OpenAI-compatible Chat Completions server. With no `base_url` it is OpenAI's."""
+    """An OpenAI-compatible server. With no `base_url` it is OpenAI's."""
 
     model: str
     base_url: str | None = None
+    api: Literal["chat", "responses"] | None = None
     api_key_env: str | None = None
     price: Price | None = None
-    params: dict[str, Any] = {}
+    params: Params = {}
     max_output_tokens: PositiveInt = 16384
     timeout: PositiveFloat = 600
-    retries: NonNegativeInt = 5
+    retries: NonNegativeInt = 10
 
     @field_validator("base_url")
     @classmethod
@@ -51,6 +69,19 @@ class Endpoint(Section):
         if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
             raise ValueError("expected the name of an environment variable, such as MY_API_KEY, not the key itself")
         return name
+
+    @property
+    def url(self) -> str:
+        return self.base_url or OPENAI
+
+    @property
+    def is_openai(self) -> bool:
+        return not self.in_process and urlsplit(self.url).hostname == urlsplit(OPENAI).hostname
+
+    @property
+    def speaks(self) -> Literal["chat", "responses"]:
+        """OpenAI's newer models take tools together with an effort only through Responses."""
+        return self.api or ("responses" if self.is_openai else "chat")
 
     @property
     def in_process(self) -> bool:
@@ -98,6 +129,8 @@ class BackboneConfig(Endpoint):
 
     @model_validator(mode="after")
     def _distinct_and_priced(self) -> Self:
+        if self.in_process and self.api == "responses":
+            raise ValueError("the simulator speaks Chat Completions only")
         if len({level.name for level in self.levels}) < len(self.levels):
             raise ValueError("two levels have the same name")
         for level in self.levels:

@@ -9,7 +9,7 @@ from effort_router.core.config.benchmarks import BrowserConfig, CustomConfig, Se
 
 
 class EnvConfig(Section):
-    kind: Literal["builtin", "recorded", "tau", "search", "browser", "custom"] = "builtin"
+    kind: Literal["builtin", "recorded", "questions", "logs", "tau", "search", "browser", "custom"] = "builtin"
     path: UserPath | None = None
     tasks: int = Field(1000, ge=10, le=1_000_000)
     max_steps: PositiveInt = 30

@@ -4,7 +4,6 @@ Its success and reasoning tokens per level are shaped on the Ares paper's τ-ben
 the machinery works and says nothing about a real model.
 """
 
-import json
 import math
 import random
 from collections import OrderedDict
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from effort_router.core.client import Body
 from effort_router.core.config.models import SIMULATED
 from effort_router.core.errors import UserError
-from effort_router.core.messages import Message, line_of
+from effort_router.core.messages import Message, line_of, tool_call
 from effort_router.core.seeds import seed_of
 from effort_router.envs.builtin.solver import Action, next_move
 
@@ -79,12 +78,15 @@ class Simulator:
     def _read(self, effort: str, lines: list[str], tools: int) -> tuple[int, int]:
         """The prompt's length, and that of the longest earlier prompt at this effort that begins it."""
         key, length, cached = hash((effort, tools)), tools * TOKENS_PER_TOOL, 0
+        lasting = key  # a router's guidance at the end is in no later prompt, but what precedes it is
         for line in lines:
             key, length = hash((key, line)), length + _tokens(line)
             if key in self._prompts:
                 cached = length
-        self._prompts[key] = None
-        self._prompts.move_to_end(key)
+            if not line.startswith("system"):
+                lasting = key
+        self._prompts[lasting] = None
+        self._prompts.move_to_end(lasting)
         if len(self._prompts) > CACHED_PROMPTS:
             self._prompts.popitem(last=False)
         return length, cached
@@ -97,6 +99,4 @@ def _tokens(text: str) -> int:
 def _message(action: Action, position: int) -> Message:
     if isinstance(action, str):
         return {"role": "assistant", "content": action}
-    function = {"name": action[0], "arguments": json.dumps(action[1])}
-    call = {"id": f"call_{position}", "type": "function", "function": function}
-    return {"role": "assistant", "content": None, "tool_calls": [call]}
+    return {"role": "assistant", "content": None, "tool_calls": [tool_call(f"call_{position}", *action)]}

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from effort_router.core.errors import UserError
 from effort_router.core.messages import Message, text_of
 from effort_router.envs.builtin.tasks import GREETING, REQUESTS, cheapest, refund_due
 
 Action = str | tuple[str, dict[str, Any]]  # a reply in words, or a tool and its arguments
 
 DONE = "That is done."
+ELSEWHERE = "I am a simulator, and only play the built-in help desk."
 _WRITES = ("cancelled", "redirected", "exchanged", "refunded")
 
 
@@ -41,7 +41,7 @@ def next_move(messages: list[Message]) -> Move:
     greeting = _GREETING.match(first)
     request = next(((kind, match.groupdict()) for kind, x in _REQUESTS.items() if (match := x.search(last))), None)
     if not greeting or not request:
-        raise UserError("the simulator only plays the built-in help desk")
+        return Move(ELSEWHERE, [ELSEWHERE], 0.0)
     kind, wanted = request
     customer, product = greeting["customer"], wanted["product"]
 
