@@ -7,7 +7,7 @@ from typing import Protocol
 
 from effort_router.core.client import ModelClient, Request
 from effort_router.core.config.models import Level
-from effort_router.core.errors import Crash
+from effort_router.core.errors import Crash, TooLong
 from effort_router.core.ledger import Ledger, Price, Usage, total
 from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Ending, Episode, Trajectory
@@ -38,13 +38,14 @@ class Environment(ABC):
 
 @dataclass(frozen=True)
 class Decision:
-    """A router's answer. `guidance` is shown to the backbone for this step alone."""
+    """A router's answer. The backbone sees `guidance` for this step alone, and a `plan` from this step on."""
 
     level: str
     scores: dict[str, float] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     guidance: str | None = None
     malformed: bool = False
+    plan: str | None = None
 
 
 class Router(Protocol):
@@ -86,6 +87,8 @@ async def run_episode(
     levels: list[str] = []
     backbone_calls: list[Usage] = []
     router_calls: list[Usage] = []
+    plan: list[Message] = []
+    plan_at = 0  # it stays where it was given, so that the prompt's prefix stays cached
     success, error = 0.0, None
     ending: Ending = "step_limit"
 
@@ -99,9 +102,12 @@ async def run_episode(
                 break
 
             index = rules.names.index(decision.level)
+            if decision.plan:
+                plan, plan_at = [{"role": "system", "content": decision.plan}], len(messages)
             guidance = [{"role": "system", "content": decision.guidance}] if decision.guidance else []
+            prompt = [*messages[:plan_at], *plan, *messages[plan_at:], *guidance]
             seed = seed_of(attempt.seed, attempt.task_id, step)
-            reply = await backbone.complete(Request([*messages, *guidance], seed, rules.levels[index], tools))
+            reply = await backbone.complete(Request(prompt, seed, rules.levels[index], tools))
             levels.append(decision.level)
 
             # A server's cache is also warmed by other attempts at this task, which no deployment would have.
@@ -119,6 +125,8 @@ async def run_episode(
             if outcome.success is not None:
                 success, ending = outcome.success, "finished"
                 break
+    except TooLong:
+        ending = "too_long"
     except Crash as crash:
         ending, error = "crashed", str(crash)
     finally:

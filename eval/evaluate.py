@@ -1,134 +1,173 @@
-"""The eval stage: choose a checkpoint and operating point on validation tasks, then measure on test tasks."""
+"""The eval stage: choose what to deploy on validation tasks, then measure everything on test tasks."""
 
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from itertools import chain
+from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-import numpy as np
-
-from effort_router.core.files import replacing, write_json, write_jsonl, write_text
-from effort_router.core.ledger import MILLION, mean_count
+from effort_router.core.errors import UserError
+from effort_router.core.files import json_lines, read_json, replacing, write_json, write_jsonl
+from effort_router.core.ledger import mean_count
 from effort_router.core.records import Split
+from effort_router.core.seeds import seed_of
 from effort_router.core.splits import prompt_key
 from effort_router.envs.experiment import Experiment
-from effort_router.eval import results
-from effort_router.eval.calibration import cheapest_safe_point
-from effort_router.eval.head_to_head import Played, outcomes, play, summarise
-from effort_router.eval.report import render_report
-from effort_router.eval.results import Checkpoint, Deployment, Results, WholeFile
-from effort_router.eval.statistics import Estimate, bootstrap, lift, upper_hull
-from effort_router.routers import load_router
-from effort_router.routers.fixed import FixedRouter
-from effort_router.routers.routing import FILE, OperatingPoint, Routing
+from effort_router.eval import measure, results
+from effort_router.eval.choice import Pick, pick
+from effort_router.eval.contenders import BASELINES, Checkpoint, Contenders, check_routers
+from effort_router.eval.fitting import Training
+from effort_router.eval.head_to_head import Plays, playable
+from effort_router.eval.outcomes import BASELINE, DEPLOYED, FIXED, Outcomes, pool, read_outcomes, write_outcomes
+from effort_router.eval.report import write_report
+from effort_router.eval.results import CONTROLS, Choice, Results, WholeFile, best_router
+from effort_router.eval.statistics import lift
+from effort_router.routers.routing import FILE, OperatingPoint
 
 HELD_OUT: tuple[Split, Split] = ("validation", "test")
-
-
-@dataclass(frozen=True)
-class _Sweep:
-    """One checkpoint across the cost range."""
-
-    routing: Routing
-    points: dict[str, OperatingPoint]
-    played: dict[Split, Played]
+TRAINING_CURVES = {"sft": "loss", "grpo": "reward"}
 
 
 def evaluate(experiment: Experiment) -> None:
+    check_routers(experiment)
+    contenders = Contenders(experiment, Training(experiment))
+    baseline = contenders.training.baseline
+    plays: dict[Split, dict[str, list[Plays]]] = {split: {} for split in HELD_OUT}
+    checkpoints: dict[str, Checkpoint] = {}
     # Fixed levels go first, so that their calls are not replayed from a router's episode with its colder cache.
-    routers = {level: partial(FixedRouter, level) for level in experiment.levels}
-    fixed = {split: play(experiment, routers, split, f"Fixed levels on {split} tasks") for split in HELD_OUT}
-    sweeps = {name: _sweep(experiment, name) for name in experiment.dir.checkpoints}
-    checkpoints = [_measure(experiment, name, sweep, fixed) for name, sweep in sweeps.items()]
-    chosen = max(checkpoints, key=lambda checkpoint: checkpoint.validation_lift).name
-    deployment, deployed = _deploy(experiment, chosen, sweeps[chosen], fixed)
+    for contender in chain([contenders.fixed()], contenders):
+        for split in HELD_OUT:
+            plays[split][contender.name] = contender.play(split)
+        if contender.checkpoint:
+            checkpoints[contender.name] = contender.checkpoint
+    episodes = (x.episode for curve in plays["test"].values() for policy in curve for task in policy for x in task)
+    write_jsonl(experiment.dir.test_episodes, {id(episode): episode for episode in episodes}.values())
+    validation, test = (_paired(experiment, split, baseline, plays[split]) for split in HELD_OUT)
 
-    routing, suite = replace(sweeps[chosen].routing, operating_point=deployment.point), experiment.suite
-    with replacing(experiment.dir.router) as folder:
-        shutil.copytree(experiment.dir.checkpoints[chosen], folder)
-        write_json(folder / FILE, routing)
+    config = experiment.config.baseline
+    lifts = {name: lift(validation.fixed.mean(0), curve.mean(0)) for name, curve in validation.curves.items()}
+    checkpoint = max(checkpoints, key=lambda name: lifts[name], default=None)
+    rivals = [name for name in lifts if name == checkpoint or name not in (*checkpoints, *CONTROLS)]
+    chosen = pick(validation, rivals, config)
+    own = {name: pick(validation, [name], config) for name in checkpoints}
+    choice = Choice(
+        router=None if chosen.name == FIXED else chosen.name,
+        level=experiment.levels[chosen.point] if chosen.name == FIXED else None,
+        baseline=baseline,
+        tolerance=config.tolerance,
+        usd_per_task=None,
+        within_budget=chosen.within_budget,
+        more_validation_tasks=chosen.more_tasks,
+        checkpoint=checkpoint,
+        point=_save_router(experiment, checkpoints[checkpoint], own[checkpoint], baseline) if checkpoint else None,
+    )
 
-    counts: dict[str, int] = {name: len(tasks) for name, tasks in experiment.splits.items()}
+    picked = {DEPLOYED: chosen, BASELINE: Pick(FIXED, experiment.levels.index(baseline))}
+    picked_plays = {key: [test.plays[each.name][each.point]] for key, each in picked.items()}
+    test = replace(test, plays=test.plays | picked_plays, checkpoint=checkpoint)
+    write_outcomes(experiment.dir.path, test)
+    shown = {name: len(test.plays[name]) // 2 for name in lifts}
+    shown |= {each.name: each.point for each in own.values() if each.name != FIXED}
+
+    routing, suite = checkpoints[checkpoint].routing if checkpoint else None, experiment.suite
+    counts: dict[str, int] = {name: len(playable(experiment, name)) for name in experiment.splits}
     measured = Results(
         format=results.FORMAT,
         suite=suite.name,
         simulated=suite.simulated,
-        notes=suite.notes,
+        measures=suite.measures,
+        notes=suite.notes + contenders.notes() + _crash_notes(validation, "validation") + _crash_notes(test, "test"),
         levels=experiment.levels,
         tasks=counts | {"incomplete": suite.recorded.incomplete if suite.recorded else 0},
-        router_base=routing.base,
-        router_price=routing.price.input,
+        trials=experiment.config.eval.trials,
+        router_base=routing.base if routing else None,
+        router_price=routing.price.input if routing else None,
         whole_file=_whole_file(experiment),
-        fixed=[summarise(level, tasks, experiment.levels) for level, tasks in fixed["test"].items()],
-        checkpoints=checkpoints,
-        deployment=deployment,
+        folds=[],
+        fitting=replace(contenders.fitting, curves=_training_curves(experiment, checkpoints)),
+        **_on_test_tasks(experiment, test, choice, lifts, shown),
     )
-    kept = (fixed["test"] | deployed).values()
-    write_jsonl(experiment.dir.test_episodes, (episode for tasks in kept for trials in tasks for episode in trials))
-    write_json(experiment.dir.results, measured)
-    write_text(experiment.dir.report, render_report(measured))
+    write_report(experiment.dir, measured)
 
 
-def _sweep(experiment: Experiment, name: str) -> _Sweep:
-    router = load_router(experiment.dir.checkpoints[name])
-    weights = router.routing.cost_weights
-    spread = np.linspace(0, len(weights) - 1, experiment.config.eval.points).round().astype(int)
-    points = {f"{name} at λ={weights[index]:.6g}": OperatingPoint(weights[index]) for index in spread}
-    routers = {label: partial(router.start, point) for label, point in points.items()}
-    played = {split: play(experiment, routers, split, f"{name.upper()} router on {split} tasks") for split in HELD_OUT}
-    return _Sweep(router.routing, points, played)
-
-
-def _paired(experiment: Experiment, figure: Callable[[np.ndarray], float], *played: Played) -> Estimate:
-    clusters = [prompt_key(task) for task in experiment.splits["test"]]
-    table = np.concatenate([outcomes(each) for each in played], axis=1)
-    return bootstrap(figure, table, clusters, experiment.config.eval.resamples, experiment.config.seed)
-
-
-def _measure(experiment: Experiment, name: str, sweep: _Sweep, fixed: dict[Split, Played]) -> Checkpoint:
-    def lift_on(split: Split, router_cost: bool) -> float:
-        return lift(outcomes(fixed[split]).mean(0), outcomes(sweep.played[split], router_cost).mean(0))
-
-    levels, test = len(experiment.levels), sweep.played["test"]
-    return Checkpoint(
-        name=name,
-        validation_lift=lift_on("validation", router_cost=True),
-        lift=_paired(experiment, lambda means: lift(means[:levels], means[levels:]), fixed["test"], test),
-        lift_without_router_cost=lift_on("test", router_cost=False),
-        curve=[summarise(label, tasks, experiment.levels) for label, tasks in test.items()],
+def report_folds(experiment: Experiment, fold_dirs: Sequence[Path]) -> None:
+    """Writes the results of cross-validation: every fold's test tasks pooled, each under its own fold's choice."""
+    folds = [read_json(folder / experiment.dir.results.name, Results) for folder in fold_dirs]
+    test, first = pool([read_outcomes(folder) for folder in fold_dirs]), folds[0]
+    choices = [Choice(**{x.name: getattr(fold.deployment, x.name) for x in fields(Choice)}) for fold in folds]
+    lifts = {x.name: fmean(fold.routers[at].validation_lift for fold in folds) for at, x in enumerate(first.routers)}
+    shown = {each.name: len(each.curve) // 2 for each in first.routers}
+    notes = [*experiment.suite.notes, *Contenders(experiment, Training(experiment)).notes()]
+    write_outcomes(experiment.dir.path, test)
+    pooled = replace(
+        first,
+        suite=experiment.suite.name,
+        notes=notes + _crash_notes(test, "test"),
+        tasks=first.tasks | {"test": len(test.prompts)},
+        folds=choices,
+        **_on_test_tasks(experiment, test, replace(choices[0], checkpoint=None, point=None), lifts, shown),
     )
+    write_report(experiment.dir, pooled)
 
 
-def _deploy(experiment: Experiment, name: str, sweep: _Sweep, fixed: dict[Split, Played]) -> tuple[Deployment, Played]:
-    config = experiment.config.baseline
-    baseline = config.level or sweep.routing.objective.best_level
-    against = outcomes(fixed["validation"])[:, experiment.levels.index(baseline)]
-    index, more_tasks = cheapest_safe_point(outcomes(sweep.played["validation"]), against, config.tolerance)
-    if index is None:
-        label, point, episodes = baseline, OperatingPoint(level=baseline), fixed["test"][baseline]
-    else:
-        label, point = list(sweep.points.items())[index]
-        episodes = sweep.played["test"][label]
+def _paired(experiment: Experiment, split: Split, baseline: str, plays: dict[str, list[Plays]]) -> Outcomes:
+    prompts = {task.id: f"{seed_of(prompt_key(task)):x}" for task in playable(experiment, split)}
+    outcomes = Outcomes(experiment.levels, baseline, prompts, plays)
+    if len(outcomes.task_ids) < 2:
+        raise UserError(
+            f"only {len(outcomes.task_ids)} of {len(prompts):,} {split} tasks ran without a crash, so nothing can be "
+            f"compared; each crashed test episode has its `error` in {experiment.dir.test_episodes}"
+        )
+    return outcomes
 
-    pair = {label: episodes}, {baseline: fixed["test"][baseline]}
-    summary = summarise(label, episodes, experiment.levels)
-    router = summary.ledger.router
-    router_tokens = (router.prefill_tokens or 0) + (router.decode_tokens or 0)
-    spared = outcomes(pair[1])[:, 0, 0].mean() - summary.ledger.backbone.usd
-    deployment = Deployment(
-        checkpoint=name,
-        point=point,
-        baseline=baseline,
-        tolerance=config.tolerance,
-        more_validation_tasks=more_tasks,
-        summary=summary,
-        success_change=_paired(experiment, lambda means: means[0, 1] - means[1, 1], *pair),
-        saving=_paired(experiment, lambda means: 1 - means[0, 0] / means[1, 0] if means[1, 0] else 0, *pair),
-        random_mix_success=float(np.interp(summary.usd, *upper_hull(outcomes(fixed["test"]).mean(0)).T)),
-        break_even_router_price=float(spared / router_tokens * MILLION) if router_tokens and spared > 0 else None,
-    )
-    return deployment, pair[0]
+
+def _on_test_tasks(
+    experiment: Experiment, test: Outcomes, choice: Choice, lifts: dict[str, float], shown: dict[str, int]
+) -> dict[str, Any]:
+    """The fields of `Results` that test outcomes decide."""
+    config = experiment.config
+    fresh = experiment.suite.measures == "success" and not experiment.suite.recorded
+    routers = [measure.measure(test, name, config, lifts[name], shown[name], fresh) for name in lifts]
+    best = best_router(routers, choice.router)
+    return {
+        "test_prompts": len(set(test.clusters)),
+        "left_out": test.left_out,
+        "fixed": measure.summarise_curve(test, FIXED, fresh),
+        "checkpoints": [each for each in routers if each.name not in BASELINES],
+        "baselines": [each for each in routers if each.name in BASELINES],
+        "deployment": measure.measure_choice(test, choice, config, fresh),
+        "behaviour": measure.behaviour(test, best, config.eval.examples) if best else None,
+        "sale_shares": measure.sale_shares(test),
+    }
+
+
+def _save_router(experiment: Experiment, checkpoint: Checkpoint, chosen: Pick, baseline: str) -> OperatingPoint:
+    fixed = chosen.name == FIXED
+    point = OperatingPoint(level=experiment.levels[chosen.point]) if fixed else checkpoint.points[chosen.point]
+    with replacing(experiment.dir.router) as folder:
+        shutil.copytree(checkpoint.folder, folder)
+        write_json(folder / FILE, replace(checkpoint.routing, operating_point=point))
+    return point
+
+
+def _crash_notes(outcomes: Outcomes, split: Split) -> list[str]:
+    if not outcomes.left_out:
+        return []
+    trials = sum(map(len, outcomes.plays[FIXED][0]))
+    return [
+        f"In {outcomes.left_out:,} of {trials:,} trials of a {split} task some policy's episode crashed twice. "
+        "Those are infrastructure failures, not task failures, and the trials are left out for every policy."
+    ]
+
+
+def _training_curves(experiment: Experiment, checkpoints: dict[str, Checkpoint]) -> dict[str, list[float]]:
+    return {
+        f"{stage.upper()} {key}": [row[key] for _, row in json_lines(path) if row.get(key) is not None]
+        for stage, key in TRAINING_CURVES.items()
+        if stage in checkpoints and (path := experiment.dir.metrics[stage]).exists()
+    }
 
 
 def _whole_file(experiment: Experiment) -> list[WholeFile]:

@@ -1,9 +1,17 @@
-"""Lift over the fixed levels, and paired intervals. Points are rows of (cost, success)."""
+"""Lift, APGR, saving at equal success, pass^k, and paired intervals.
 
+A point is a row of cost and success. A full row goes on with the backbone's cost and each level's share of the steps.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
+
+COST, SUCCESS, BACKBONE_COST, SHARES = 0, 1, 2, slice(3, None)
 
 
 @dataclass(frozen=True)
@@ -18,7 +26,7 @@ class Estimate:
 def upper_hull(points: np.ndarray) -> np.ndarray:
     """The corners of the best random mix of the points. It ends at the most successful: more cost buys nothing."""
     hull: list[tuple[float, float]] = []
-    for cost, success in sorted(points.tolist(), key=lambda point: (point[0], -point[1])):
+    for cost, success in sorted(points[:, :2].tolist(), key=lambda point: (point[0], -point[1])):
         if hull and success <= hull[-1][1]:
             continue
         while len(hull) > 1:
@@ -28,6 +36,15 @@ def upper_hull(points: np.ndarray) -> np.ndarray:
             hull.pop()
         hull.append((cost, success))
     return np.array(hull)
+
+
+def mix_success(fixed: np.ndarray, cost: float) -> float:
+    """The success of the best random mix of fixed levels that costs no more than `cost`."""
+    return float(np.interp(cost, *upper_hull(fixed).T))
+
+
+def _by_cost(points: np.ndarray) -> np.ndarray:
+    return points[np.lexsort((points[:, SUCCESS], points[:, COST])), :2]
 
 
 def lift(fixed: np.ndarray, routed: np.ndarray) -> float:
@@ -40,7 +57,7 @@ def lift(fixed: np.ndarray, routed: np.ndarray) -> float:
     low, high = fixed[:, 0].min(), fixed[:, 0].max()
     if low == high:
         return 0.0
-    curve = routed[np.lexsort((routed[:, 1], routed[:, 0]))]
+    curve = _by_cost(routed)
     if curve[0, 0] > low:
         curve = np.vstack([hull[0], curve])
     if curve[-1, 0] < high:
@@ -51,16 +68,67 @@ def lift(fixed: np.ndarray, routed: np.ndarray) -> float:
     return float(gap @ np.diff(edges) / (high - low))
 
 
+def apgr(fixed: np.ndarray, routed: np.ndarray) -> float:
+    """RouteLLM's average performance gap recovered, from full rows: the area under success against the share of
+    strong calls, scaled so that the weak level is 0 and the strong one 1. A random mix of the two gets 0.5.
+
+    The weak level is the first and the strong one the last. A level between them counts as part of a strong call, in
+    proportion to its cost. NaN where the strong level is no better or no dearer.
+    """
+    (low, weak), (high, strong) = fixed[0, :2], fixed[-1, :2]
+    if strong <= weak or high <= low:
+        return math.nan
+    shares = routed[:, SHARES] @ np.clip((fixed[:, COST] - low) / (high - low), 0, 1)
+    share, success = np.vstack([[0, weak], _by_cost(np.column_stack([shares, routed[:, SUCCESS]])), [1, strong]]).T
+    return float((np.trapezoid(success, share) - weak) / (strong - weak))
+
+
+def saving(point: np.ndarray, baseline: np.ndarray) -> float:
+    return float(1 - point[COST] / baseline[COST]) if baseline[COST] else 0.0
+
+
+def saving_at_equal_success(baseline: np.ndarray, routed: np.ndarray) -> float:
+    """The share of the baseline's cost that is saved where the router's curve first reaches its success."""
+    curve = np.vstack([_by_cost(routed[routed[:, COST] < baseline[COST]]), baseline[:2]])
+    first = int(np.argmax(curve[:, SUCCESS] >= baseline[SUCCESS] - 1e-12))
+    crossing = curve[max(first - 1, 0) : first + 1]
+    return saving(np.interp([baseline[SUCCESS]], crossing[:, SUCCESS], crossing[:, COST]), baseline)
+
+
+def pass_k(successes: Sequence[Sequence[bool]], k: int) -> float:
+    """pass^k: the chance that k trials of a task all succeed, from the trials of each task that has that many."""
+    return fmean(math.comb(sum(trials), k) / math.comb(len(trials), k) for trials in successes if len(trials) >= k)
+
+
 def bootstrap(
     figure: Callable[[np.ndarray], float], outcomes: np.ndarray, clusters: Sequence[str], resamples: int, seed: int
 ) -> Estimate:
-    """`figure` of the mean of `outcomes` [tasks, ...]. Whole clusters are resampled, the same for every router."""
+    """`figure` of the mean of `outcomes` [tasks, ...]. Whole clusters are resampled, the same for every router.
+
+    Plain percentiles are too narrow on few clusters, so they are widened as Student's t widens a normal interval.
+    The interval is NaN if the figure is undefined in any resample.
+    """
     names, cluster_of = np.unique(clusters, return_inverse=True)
-    rng = np.random.default_rng(seed)
+    count, rng = len(names), np.random.default_rng(seed)
     flat = outcomes.reshape(len(outcomes), -1)
     figures = []
     for _ in range(resamples):
-        weights = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[cluster_of]
+        weights = np.bincount(rng.integers(count, size=count), minlength=count)[cluster_of]
         figures.append(figure((weights @ flat / weights.sum()).reshape(outcomes.shape[1:])))
-    low, high = np.quantile(figures, [0.025, 0.975])
+    tail = ndtr(math.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025)) if count > 1 else 0
+    low, high = np.quantile(figures, [tail, 1 - tail])
     return Estimate(float(figure(outcomes.mean(axis=0))), float(low), float(high))
+
+
+def success_change(differences: np.ndarray, clusters: Sequence[str], resamples: int, seed: int) -> Estimate:
+    """The mean of each task's success minus the baseline's.
+
+    A router near its baseline differs on a handful of tasks, or none, and resampling those would claim too much. So
+    the interval is also taken with one more task won, and with one more lost, each counting for half.
+    """
+    value = float(differences.mean())
+
+    def with_one_more(difference: float) -> Estimate:
+        return bootstrap(float, np.append(differences, difference), [*clusters, ""], resamples, seed)
+
+    return Estimate(value, min(with_one_more(-0.5).low, value), max(with_one_more(0.5).high, value))

@@ -1,136 +1,178 @@
-"""Results in words and tables, for the terminal and the report alike."""
+"""The verdict and the headline tables. They hold no text of the user's but the names of the levels."""
 
-from dataclasses import dataclass
+from collections import Counter
 
-from effort_router.core.ledger import Usage
-from effort_router.eval.head_to_head import Summary
-from effort_router.eval.results import Results
-from effort_router.eval.statistics import Estimate
-
-# Below this a bootstrap interval is too narrow to trust.
-FEWEST_TEST_TASKS = 30
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
+from effort_router.eval.formats import Interval, Table, count, per_thousand, percent, policy_name, router_name
+from effort_router.eval.results import FEWEST_TEST_TASKS, Results, Summary, best_router
 
 
 def heading(results: Results) -> str:
-    return f"Results on {results.suite}" + (" (simulated backbone)" if results.simulated else "")
+    folds = f", {len(results.folds)}-fold cross-validation" if results.folds else ""
+    return f"Results on {results.suite}{folds}" + (" (simulated backbone)" if results.simulated else "")
 
 
 def verdict(results: Results) -> list[str]:
-    deployment = results.deployment
-    baseline, tolerance = f"always-{deployment.baseline}", f"{100 * deployment.tolerance:g}-point"
-    if deployment.point.level:
-        more = deployment.more_validation_tasks
+    """What to deploy, in the first line; then what it saves, and how sure that is."""
+    if results.too_few:
         lines = [
-            f"Keep {baseline}: on {results.tasks['validation']:,} validation tasks, no cheaper operating point could "
-            f"be shown to stay within the {tolerance} tolerance. The saved router answers {deployment.baseline}.",
-            f"About {more:,} more validation tasks might show one; a wider baseline.tolerance needs fewer."
+            f"{results.test_prompts} test tasks are too few to tell whether routing pays. "
+            f"Use always-{results.deployment.baseline} for now.",
+            f"An interval needs at least {FEWEST_TEST_TASKS} distinct test tasks, and telling one point of "
+            f"{results.measures} from none takes hundreds.",
+        ]
+    else:
+        lines = [*(_across_folds(results) if results.folds else _advice(results)), *_lift(results)]
+    if results.measures == "agreement":
+        lines.append(_agreement(results))
+    return lines
+
+
+def _advice(results: Results) -> list[str]:
+    chosen = results.deployment
+    policy, baseline = policy_name(chosen.router, chosen.level), f"always-{chosen.baseline}"
+    tolerance = f"the {100 * chosen.tolerance:g}-point tolerance"
+    saved = [f"The saved router answers {chosen.point.level}."] if chosen.point and chosen.point.level else []
+    if chosen.usd_per_task:
+        return _within_budget(results) + saved
+    if chosen.level == chosen.baseline:
+        more = chosen.more_validation_tasks
+        return [
+            f"Use {baseline}. On {results.tasks['validation']:,} validation tasks, nothing cheaper could be shown to "
+            f"stay within {tolerance}.",
+            f"About {more:,} more validation tasks might show something; a wider baseline.tolerance needs fewer."
             if more
             else "More tasks are unlikely to change that; a wider baseline.tolerance may.",
+            *saved,
         ]
-    else:
-        lines = [
-            f"Against {baseline}, the {deployment.checkpoint.upper()} router saves "
-            f"{_interval(deployment.saving, '.0f', '%')} "
-            f"of total cost and changes success by {_interval(deployment.success_change)} points.",
-            f"It is the cheapest operating point that stayed within the {tolerance} tolerance on validation tasks.",
+
+    effect, why = _effect(results), f"It was the cheapest choice that stayed within {tolerance} on validation tasks."
+    lost = chosen.success_change.value < -chosen.tolerance
+    if lost or chosen.saving.value <= 0:
+        return [
+            f"Use {baseline}. Validation tasks chose {policy}, but on test tasks it "
+            + (f"lost more than {tolerance}." if lost else "saved nothing."),
+            f"It {effect}.",
+            *(saved or (["The saved router keeps to validation's choice."] if chosen.point else [])),
         ]
-        if deployment.success_change.value < -deployment.tolerance:
-            lines.append(f"On test tasks it lost more than the tolerance, so {baseline} is the safer choice.")
-        elif deployment.saving.value <= 0:
-            lines.append(f"On test tasks it saved nothing, so {baseline} is the simpler choice.")
-        if price := deployment.break_even_router_price:
-            lines.append(
-                f"The saving would vanish at ${price:.3g} per million router tokens; "
-                f"they are charged at ${results.router_price:.3g}."
-            )
-    lift = next(each.lift for each in results.checkpoints if each.name == deployment.checkpoint)
-    if results.tasks["test"] < FEWEST_TEST_TASKS:
-        reading = f"{results.tasks['test']} test tasks are too few to tell"
-    elif lift.low > 0:
-        reading = "routing beats the best random mix of fixed levels"
-    elif lift.high < 0:
-        reading = "routing is worse than the best random mix of fixed levels"
+    if chosen.router and not _beats_chance(results):
+        first = f"No clear winner: {policy} {effect}, but has not been shown to beat a random mix of fixed levels."
     else:
-        reading = "routing cannot be told from the best random mix of fixed levels"
-    return [*lines, f"Lift over the whole cost range, router included, is {_interval(lift)} points: {reading}."]
+        first = f"{'Deploy' if chosen.router else 'Use'} {policy}. It {effect}."
+    return [first, f"{why} {_certainty(results)}", *_break_even(results), *saved]
+
+
+def _effect(results: Results) -> str:
+    chosen = results.deployment
+    baselines = {each.baseline for each in results.folds or [chosen]}
+    against = f"always-{chosen.baseline}" if len(baselines) == 1 else "each fold's best level"
+    return (
+        f"saves {percent(chosen.saving)} of total cost against {against}, "
+        f"and changes {results.measures} by {Interval(chosen.success_change)} points"
+    )
+
+
+def _beats_chance(results: Results) -> bool:
+    [router] = [each for each in results.routers if each.name == results.deployment.router]
+    return router.lift.low > 0 or results.deployment.above_random_mix.low > 0
+
+
+def _certainty(results: Results) -> str:
+    chosen = results.deployment
+    doubts = ["no saving at all"] if chosen.saving.low <= 0 else []
+    if chosen.success_change.low < -chosen.tolerance:
+        doubts.append(f"a loss of {-100 * chosen.success_change.low:.1f} points")
+    finding = f"cannot rule out {' or '.join(doubts)}" if doubts else "bear that out"
+    return f"The {results.test_prompts:,} test tasks {finding}; the intervals are 95%."
+
+
+def _break_even(results: Results) -> list[str]:
+    chosen = results.deployment
+    if not chosen.break_even_router_price:
+        return []
+    charged = f"; they are charged at ${results.router_price:.3g}" if chosen.router == chosen.checkpoint else ""
+    return [f"The saving would vanish at ${chosen.break_even_router_price:.3g} per million router tokens{charged}."]
+
+
+def _within_budget(results: Results) -> list[str]:
+    chosen = results.deployment
+    policy, budget = policy_name(chosen.router, chosen.level), f"the budget of ${chosen.usd_per_task:g} a task"
+    over = ", which is over it" if chosen.summary.usd > (chosen.usd_per_task or 0) else ""
+    if not chosen.within_budget:
+        first = f"Nothing could be shown to fit {budget}. The cheapest choice is {policy}."
+    elif chosen.router and not _beats_chance(results):
+        first = f"No clear winner within {budget}: {policy} did best, but may be no better than a random mix of levels."
+    else:
+        first = f"{'Deploy' if chosen.router else 'Use'} {policy}: it did best on validation tasks within {budget}."
+    return [first, f"On test tasks it costs ${chosen.summary.usd:.3g} a task{over}. It {_effect(results)}."]
+
+
+def _across_folds(results: Results) -> list[str]:
+    chosen = Counter(policy_name(each.router, each.level) for each in results.folds)
+    choices = ", ".join(f"{name} in {folds}" for name, folds in chosen.most_common())
+    kept = all(each.level == each.baseline for each in results.folds)
+    return [
+        f"Of {len(results.folds)} folds, validation tasks chose {choices}.",
+        "No fold could show a cheaper choice to be safe, so nothing is saved."
+        if kept
+        else f"On all folds' test tasks, following each fold's choice {_effect(results)}.",
+        "Run without folds for a router to deploy.",
+    ]
+
+
+def _lift(results: Results) -> list[str]:
+    """Of one router only, and that picked on validation tasks: the best of many on test tasks would be luck."""
+    if not (best := best_router(results.routers, results.deployment.router)):
+        return []
+    reading = "beats" if best.lift.low > 0 else "is worse than" if best.lift.high < 0 else "cannot be told from"
+    return [
+        f"Over the whole cost range, its own cost included, the {router_name(best.name)} router's lift is "
+        f"{Interval(best.lift)} points: it {reading} the best random mix of fixed levels."
+    ]
+
+
+def _agreement(results: Results) -> str:
+    chosen = results.deployment
+    other = not (results.too_few or results.folds or chosen.level == chosen.baseline)
+    return (
+        "This measured agreement with the logs, step by step, and not task success. "
+        f"Run again, always-{chosen.baseline} itself agrees with them {chosen.baseline_summary.success:.1%} of the time"
+        + (f", and {policy_name(chosen.router, chosen.level)} {chosen.summary.success:.1%}" if other else "")
+        + ". For the real test, route a share of live traffic with `effort-router serve --share`."
+    )
+
+
+def policies(results: Results) -> list[tuple[str, Summary]]:
+    """The fixed levels, and each router at one point."""
+    fixed = [(f"always-{each.name}", each) for each in results.fixed]
+    return fixed + [(router_name(each.name), each.curve[each.shown]) for each in results.routers]
+
+
+def policy_table(results: Results, title: str, rows: list[tuple[str, Summary]]) -> Table:
+    def row(name: str, summary: Summary) -> list[str]:
+        shares = " / ".join(f"{100 * share:.0f}" for share in summary.level_shares.values())
+        costs = map(per_thousand, (summary.usd, summary.ledger.router.usd))
+        return [name, f"{summary.success:.1%}", *costs, shares]
+
+    header = ["Policy", results.measures.capitalize(), "$ / 1k tasks", "Router's $", "% " + " / ".join(results.levels)]
+    return Table(title, header, [row(*each) for each in rows])
 
 
 def headline_tables(results: Results) -> list[Table]:
-    deployment = results.deployment
-    rows = [_row(f"always-{each.name}", each) for each in results.fixed]
-    if not deployment.point.level:
-        rows.append(_row(f"router ({deployment.checkpoint.upper()})", deployment.summary))
-        rows.append(["best random mix", f"{deployment.random_mix_success:.1%}", _usd(deployment.summary.usd), "0", ""])
-    tables = [
-        Table(f"{results.tasks['test']:,} test tasks", _header(results), rows),
-        Table(
-            "Lift over the best random mix, in points",
-            ["Checkpoint", "Test (95% interval)", "Router free", "Validation"],
+    trials = f", {results.trials} trials each" if results.trials > 1 else ""
+    tables = [policy_table(results, f"{results.tasks['test']:,} test tasks{trials}", policies(results))]
+    if results.routers and not results.too_few:
+        rows = [
             [
-                [
-                    x.name.upper(),
-                    _interval(x.lift),
-                    f"{100 * x.lift_without_router_cost:+.1f}",
-                    f"{100 * x.validation_lift:+.1f}",
-                ]
-                for x in results.checkpoints
-            ],
-        ),
-    ]
+                router_name(each.name),
+                Interval(each.lift),
+                *(f"{100 * x:+z.1f}" for x in (each.lift_without_router_cost, each.validation_lift)),
+            ]
+            for each in results.routers
+        ]
+        header = ["Router", "Test (95% interval)", "Router free", "Validation"]
+        tables.append(Table("Lift over the best random mix, in points", header, rows))
     if results.whole_file:
-        complete = sum(results.tasks.values()) - results.tasks["incomplete"]
-        rows = [[x.level, f"{x.success:.1%}", _count(x.output_tokens), _usd(x.usd)] for x in results.whole_file]
+        rows = [[x.level, f"{x.success:.1%}", count(x.output_tokens), per_thousand(x.usd)] for x in results.whole_file]
         header = ["Level", "Success", "Output tokens", "$ / 1k tasks"]
-        tables.append(Table(f"Fixed levels on all {complete:,} complete tasks", header, rows))
+        tables.append(Table("Fixed levels on all complete tasks of the file", header, rows))
     return tables
-
-
-def detail_tables(results: Results) -> list[Table]:
-    deployment = results.deployment
-    ledger = [_usage(f"always-{each.name}", each.ledger.backbone) for each in results.fixed]
-    if not deployment.point.level:
-        routed = deployment.summary.ledger
-        ledger += [_usage("routed: backbone", routed.backbone), _usage("routed: router", routed.router)]
-    header = ["", "Uncached prefill", "Cached prefill", "Decode", "Seconds", "$ / 1k tasks"]
-    curves = [
-        Table(
-            f"{each.name.upper()} router at each cost weight", _header(results), [_row(x.name, x) for x in each.curve]
-        )
-        for each in results.checkpoints
-    ]
-    return [Table("Tokens, time and cost of a test task", header, ledger), *curves]
-
-
-def _header(results: Results) -> list[str]:
-    return ["Policy", "Success", "$ / 1k tasks", "Router's $", "% " + " / ".join(results.levels)]
-
-
-def _row(name: str, summary: Summary) -> list[str]:
-    shares = " / ".join(f"{100 * share:.0f}" for share in summary.level_shares.values())
-    return [name, f"{summary.success:.1%}", _usd(summary.usd), _usd(summary.ledger.router.usd), shares]
-
-
-def _usage(name: str, usage: Usage) -> list[str]:
-    tokens = map(_count, (usage.prefill_tokens, usage.cached_tokens, usage.decode_tokens))
-    return [name, *tokens, "unknown" if usage.seconds is None else f"{usage.seconds:.3g}", _usd(usage.usd)]
-
-
-def _count(tokens: float | None) -> str:
-    return "unknown" if tokens is None else f"{tokens:,.0f}"
-
-
-def _usd(per_task: float) -> str:
-    usd = 1000 * per_task
-    return f"{usd:,.2f}" if usd >= 1 else f"{usd:.3g}"
-
-
-def _interval(estimate: Estimate, style: str = "+.1f", unit: str = "") -> str:
-    value, low, high = (f"{100 * x:{style}}{unit}" for x in (estimate.value, estimate.low, estimate.high))
-    return f"{value} ({low} to {high})"

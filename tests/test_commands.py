@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -15,12 +14,7 @@ from filelock import FileLock
 from transformers import AutoModelForCausalLM
 
 from effort_router.core.errors import UserError
-from effort_router.core.files import read_json
-from effort_router.eval.results import Results
-from effort_router.eval.statistics import Estimate
-from effort_router.eval.summary import verdict
 from effort_router.routers import load_router
-from effort_router.routers.routing import OperatingPoint
 from effort_router.routers.view import View
 
 MAIN = "from effort_router.cli.main import app; app()"
@@ -168,14 +162,3 @@ def test_help_imports_nothing_heavy():
         "route"
         in subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True).stdout
     )
-
-
-@pytest.mark.parametrize(
-    ("change", "saving", "advice"),
-    [(-0.05, 0.3, "lost more than the tolerance"), (0.0, -0.001, "saved nothing"), (0.0, 0.3, None)],
-)
-def test_the_verdict_says_when_test_tasks_do_not_bear_the_operating_point_out(demo_run, change, saving, advice):
-    results = read_json(demo_run[0] / "results.json", Results)
-    figures = {"success_change": Estimate(change, -1, 1), "saving": Estimate(saving, -1, 1)}
-    lines = verdict(replace(results, deployment=replace(results.deployment, point=OperatingPoint(1.0), **figures)))
-    assert [advice in line for line in lines if line.startswith("On test tasks")] == ([True] if advice else [])

@@ -1,1 +1,1 @@
-"""SALE, EoM and the simpler routers that the learned one is compared with."""
+"""The routers that the learned one is compared with: SALE, EoM and the simple baselines."""

@@ -1,0 +1,50 @@
+"""How figures and policies are written, in the terminal and the report alike."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from effort_router.eval.statistics import Estimate
+
+NAMES = {"sale": "SALE", "eom": "EoM", "sft": "SFT", "grpo": "GRPO", "oracle": "oracle (unreachable)"}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+class Interval(str):
+    """An estimate as `value (low to high)`. A CSV gives its `parts` a column each."""
+
+    parts: list[str]
+
+    def __new__(cls, estimate: Estimate, style: str = "+z.1f", unit: str = "", scale: float = 100) -> Self:
+        parts = [f"{scale * x:{style}}{unit}" for x in (estimate.value, estimate.low, estimate.high)]
+        text = super().__new__(cls, "{} ({} to {})".format(*parts))
+        text.parts = parts
+        return text
+
+
+def percent(estimate: Estimate) -> Interval:
+    return Interval(estimate, "z.0f", "%")
+
+
+def router_name(name: str) -> str:
+    return NAMES.get(name, name)
+
+
+def policy_name(router: str | None, level: str | None) -> str:
+    return f"the {router_name(router)} router" if router else f"always-{level}"
+
+
+def count(tokens: float | None) -> str:
+    return "unknown" if tokens is None else f"{tokens:,.0f}"
+
+
+def per_thousand(usd_per_task: float | None) -> str:
+    if usd_per_task is None:
+        return "unknown"
+    usd = 1000 * usd_per_task
+    return f"{usd:,.2f}" if usd >= 1 else f"{usd:.3g}"

@@ -1,0 +1,166 @@
+"""From test outcomes to the figures of `results.json`."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from statistics import fmean
+
+import numpy as np
+
+from effort_router.core.config import Config
+from effort_router.core.ledger import MILLION, Ledger, total
+from effort_router.eval import statistics
+from effort_router.eval.head_to_head import Play, Plays
+from effort_router.eval.outcomes import BASELINE, DEPLOYED, Outcomes
+from effort_router.eval.results import Behaviour, Choice, Deployment, Example, ExampleStep, Figures, Summary
+from effort_router.eval.statistics import BACKBONE_COST, COST, SUCCESS, Estimate, bootstrap, lift, mix_success
+
+STEPS_SHOWN = 20
+ACTIONS_SHOWN = 12
+STRETCHES = 6  # of SALE's order of tasks
+
+
+def summarise(outcomes: Outcomes, name: str, policy: Plays, fresh_trials: bool) -> Summary:
+    """Each task counts once, however many of its trials are left."""
+    tasks = [[play.episode for play in trials] for trials in outcomes.paired(policy)]
+    episodes = [episode for trials in tasks for episode in trials]
+    used = Counter(level for episode in episodes for level in episode.levels)
+    ledger = Ledger(
+        total((total((x.ledger.backbone for x in trials), len(trials)) for trials in tasks), len(tasks)),
+        total((total((x.ledger.router for x in trials), len(trials)) for trials in tasks), len(tasks)),
+    )
+    solved = [[episode.success == 1 for episode in trials] for trials in tasks]
+    most = max(map(len, tasks))
+    return Summary(
+        name=name,
+        success=fmean(fmean(episode.success for episode in trials) for trials in tasks),
+        usd=ledger.usd,
+        ledger=ledger,
+        steps=used.total() / len(episodes),
+        level_shares={level: used[level] / max(used.total(), 1) for level in outcomes.levels},
+        endings=dict(Counter(_ending(play) for trials in policy for play in trials)),
+        pass_k=[statistics.pass_k(solved, k + 1) for k in range(most)] if fresh_trials and most > 1 else [],
+    )
+
+
+def _ending(play: Play) -> str:
+    episode = play.episode
+    return episode.ending if episode.ending != "finished" else "solved" if episode.success == 1 else "failed"
+
+
+def summarise_curve(outcomes: Outcomes, name: str, fresh_trials: bool) -> list[Summary]:
+    summaries = []
+    for number, policy in enumerate(outcomes.plays[name], start=1):
+        labels = {play.episode.router for trials in policy for play in trials}  # they differ between folds
+        label = labels.pop() if len(labels) == 1 else f"{name}, point {number}"
+        summaries.append(summarise(outcomes, label, policy, fresh_trials))
+    return summaries
+
+
+def _paired(outcomes: Outcomes, config: Config, figure: Callable[..., float], *tables: np.ndarray) -> Estimate:
+    """`figure` of the tables' means, with its interval."""
+    ends = np.cumsum([table.shape[1] for table in tables])
+    parts = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    joined = np.concatenate(tables, axis=1)
+    return bootstrap(
+        lambda means: figure(*(means[x] for x in parts)), joined, outcomes.clusters, config.eval.resamples, config.seed
+    )
+
+
+def measure(
+    outcomes: Outcomes, name: str, config: Config, validation_lift: float, shown: int, fresh_trials: bool
+) -> Figures:
+    fixed, routed = outcomes.fixed, outcomes.curves[name]
+    apgr = _paired(outcomes, config, statistics.apgr, fixed, routed)
+    return Figures(
+        name=name,
+        validation_lift=validation_lift,
+        lift=_paired(outcomes, config, lift, fixed, routed),
+        lift_without_router_cost=lift(fixed.mean(0), routed.mean(0)[:, [BACKBONE_COST, SUCCESS]]),
+        apgr=None if math.isnan(apgr.value + apgr.low + apgr.high) else apgr,
+        saving_at_equal_success=_paired(
+            outcomes,
+            config,
+            lambda baseline, curve: statistics.saving_at_equal_success(baseline[0], curve),
+            outcomes.table(BASELINE),
+            routed,
+        ),
+        curve=summarise_curve(outcomes, name, fresh_trials),
+        shown=shown,
+    )
+
+
+def measure_choice(outcomes: Outcomes, choice: Choice, config: Config, fresh_trials: bool) -> Deployment:
+    [summary], [against] = (summarise_curve(outcomes, name, fresh_trials) for name in (DEPLOYED, BASELINE))
+    chosen, baseline = outcomes.table(DEPLOYED), outcomes.table(BASELINE)
+    router_tokens = (summary.ledger.router.prefill_tokens or 0) + (summary.ledger.router.decode_tokens or 0)
+    spared = against.usd - summary.ledger.backbone.usd
+    return Deployment(
+        **vars(choice),
+        summary=summary,
+        baseline_summary=against,
+        success_change=statistics.success_change(
+            (chosen - baseline)[:, 0, SUCCESS], outcomes.clusters, config.eval.resamples, config.seed
+        ),
+        saving=_paired(outcomes, config, lambda ours, theirs: statistics.saving(ours[0], theirs[0]), chosen, baseline),
+        random_mix_success=mix_success(outcomes.fixed.mean(0), summary.usd),
+        above_random_mix=_paired(
+            outcomes,
+            config,
+            lambda fixed, ours: ours[0, SUCCESS] - mix_success(fixed, ours[0, COST]),
+            outcomes.fixed,
+            chosen,
+        ),
+        break_even_router_price=spared / router_tokens * MILLION if router_tokens and spared > 0 else None,
+    )
+
+
+def behaviour(outcomes: Outcomes, router: Figures, examples: int) -> Behaviour:
+    plays = [play for trials in outcomes.paired(outcomes.plays[router.name][router.shown]) for play in trials]
+    steps = [
+        (number, note, level)
+        for play in plays
+        for number, (note, level) in enumerate(zip(play.steps, play.episode.levels, strict=True), start=1)
+    ]
+    common = dict(Counter(note.action for _, note, _ in steps).most_common(ACTIONS_SHOWN))
+    by_action = _counts(outcomes, ((x.action if x.action in common else "other", level) for _, x, level in steps))
+    firsts = [trials[0] for trials in outcomes.paired(outcomes.plays[router.name][router.shown])[:examples]]
+    return Behaviour(
+        router=router.name,
+        by_step=_counts(outcomes, ((f"{n}" if n < STEPS_SHOWN else f"{STEPS_SHOWN}+", level) for n, _, level in steps)),
+        by_action=dict(sorted(by_action.items(), key=lambda item: -sum(item[1]))),
+        by_observation=_counts(outcomes, ((note.after, level) for _, note, level in steps)),
+        examples=[_example(number, play) for number, play in enumerate(firsts, start=1)],
+    )
+
+
+def _example(number: int, play: Play) -> Example:
+    episode = play.episode
+    steps = [
+        ExampleStep(level, usd, note.observation_text or note.after, note.action_text or note.action)
+        for level, usd, note in zip(episode.levels, episode.step_usd, play.steps, strict=True)
+    ]
+    has_text = any(note.observation_text is not None for note in play.steps)
+    return Example(episode.task_id if has_text else f"Example {number}", episode.success, _ending(play), steps)
+
+
+def sale_shares(outcomes: Outcomes) -> dict[str, list[int]]:
+    if "sale" not in outcomes.plays:
+        return {}
+    plays = [play for trials in outcomes.paired(outcomes.plays["sale"][0]) for play in trials]
+    plays.sort(key=lambda play: play.position)
+    tasks = plays[-1].position + 1
+    width = math.ceil(tasks / STRETCHES)
+
+    def stretch(play: Play) -> str:
+        first = play.position // width * width
+        return f"{first + 1} to {min(first + width, tasks)}"
+
+    return _counts(outcomes, ((stretch(play), level) for play in plays for level in play.episode.levels[:1]))
+
+
+def _counts(outcomes: Outcomes, keyed_levels: Iterable[tuple[str, str]]) -> dict[str, list[int]]:
+    counts: dict[str, list[int]] = {}
+    for key, level in keyed_levels:
+        counts.setdefault(key, [0] * len(outcomes.levels))[outcomes.levels.index(level)] += 1
+    return counts
