@@ -21,7 +21,8 @@ from effort_router.core.messages import Message
 from effort_router.core.recipes import load_config
 from effort_router.core.records import Objective
 from effort_router.envs.suite import load_suite
-from effort_router.routers.learned import LearnedRouter, Session
+from effort_router.routers.learned import LearnedRouter
+from effort_router.routers.session import Session
 from effort_router.routers.weights import load_base
 from effort_router.training.sft import untrained_routing
 
@@ -33,8 +34,9 @@ STEPS = 10  # the last step reads 340 tokens after about 3,200
 def build(recipe: str, base: str) -> LearnedRouter:
     # The clip is widened so that the router reads all 340 tokens. The shipped clip would leave it at most 260.
     overrides = [f"router.base={base}", "router.rationale_tokens=100", "router.view.observation_tokens=512"]
+    overrides.append("router.view.glance_tokens=null")
     config = load_config(recipe, overrides)
-    model, tokenizer = load_base(config.router, 3)
+    model, tokenizer = load_base(config.router, 3, config.objective.target)
     torch.manual_seed(0)
     model.readout.weight.data.normal_(std=0.25 / model.config.hidden_size**0.5)
     routing = untrained_routing(config, load_suite(config), model, Objective(1, 1, [1, 2, 3], STEPS, "high"))

@@ -11,7 +11,7 @@ import json
 import random
 import sys
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -30,12 +30,16 @@ RESULT_TOKENS = 420  # with the turns that are not tool results, about 340 new t
 SETTINGS = [
     "backbone.model=simulated", "backbone.base_url=null", "env.tasks=100", "split.validation=0.05", "split.test=0.15",
     "router.rationale_tokens=100", "sft.epochs=1", "grpo.batch_size=2", "grpo.group_size=16", "grpo.epochs=0.075",
+    "grpo.task_filter=null",
 ]  # fmt: skip
 
 
-def finished(cue: tuple[int, ...], text: tuple[int, ...], close: tuple[int, ...], decides: bool) -> Branch:
+@dataclass(frozen=True)
+class Finished(Branch):
     """Random weights never end a rationale, which would end every episode at its first step."""
-    return Branch(cue, text, decides=decides)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "close", ())
 
 
 def measure(recipe: str, base: Path, run_dir: Path) -> None:
@@ -50,7 +54,7 @@ def measure(recipe: str, base: Path, run_dir: Path) -> None:
             gc.collect()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
-            with mock.patch("effort_router.routers.learned.Branch", finished):
+            with mock.patch("effort_router.routers.session.Branch", Finished):
                 run_stage(experiment, stage)
             steps = read_jsonl(experiment.dir.metrics[stage], dict)[1:]  # the first step includes set-up
             figures = {

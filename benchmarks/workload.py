@@ -43,7 +43,7 @@ def save_random_qwen3(folder: Path, shape: dict[str, int]) -> None:
     tokenizer.train_from_iterator(corpus, trainers.BpeTrainer(initial_alphabet=alphabet, show_progress=False))
     spec = json.loads(tokenizer.to_str())
     vocabulary = spec["model"]["vocab"]
-    vocabulary |= {f"unused{index}": index for index in range(len(vocabulary), shape["vocab_size"] - 8)}
+    vocabulary |= {f"unused{index}": index for index in range(len(vocabulary), shape["vocab_size"] - 32)}
     wrapped = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(json.dumps(spec)), eos_token="<|end|>")
     wrapped.save_pretrained(folder)
 

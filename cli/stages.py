@@ -1,14 +1,18 @@
 """Running the stages in order."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from pkgutil import resolve_name
 
+from effort_router.cli.folds import cross_validate
 from effort_router.cli.show import show_results
+from effort_router.core.errors import UserError
 from effort_router.core.progress import note
 from effort_router.core.recipes import load_config
-from effort_router.core.run_dir import STAGES
 from effort_router.envs.experiment import Experiment, open_experiment
+from effort_router.eval.contenders import check_routers
 from effort_router.routers.sources import check_base
+from effort_router.training.requirements import check_requirements
 
 # By name, so that torch is imported only when a stage needs it.
 FUNCTIONS = {
@@ -23,24 +27,42 @@ FUNCTIONS = {
 
 def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -> None:
     """Runs every stage that is not yet done, or runs stage `only` whether it is done or not."""
-    with open_experiment(load_config(source, overrides)) as experiment:
-        todo = [only] if only else [stage for stage in STAGES if not experiment.dir.is_done(stage)]
-        if only:
-            experiment.dir.check_ready_for(only)
-        if "sft" in todo:  # before any call is paid for
-            check_base(experiment.config.router)
-        sizes = ", ".join(f"{len(tasks):,} {name}" for name, tasks in experiment.splits.items())
-        for line in (f"Run directory {experiment.dir.path}; tasks: {sizes}.", *experiment.suite.notes):
+    config = load_config(source, overrides)
+    if config.folds and only not in (None, "eval"):
+        raise UserError(f"folds goes with `run` or `eval`, which run every stage in each fold, not with `{only}`")
+    with open_experiment(config) as experiment:
+        note(f"Run directory {experiment.dir.path}")
+        for line in experiment.suite.notes:
             note(line)
-        for stage in [only] if only else STAGES:
-            if stage in todo:
-                run_stage(experiment, stage)
-            else:
-                note(f"{stage}: already done")
-        if experiment.dir.is_done("eval"):
+        if config.folds:
+            cross_validate(experiment, config.folds, _run)
+        else:
+            _run(experiment, only)
+        if config.folds or experiment.dir.is_done("eval"):
             show_results(experiment)
 
 
 def run_stage(experiment: Experiment, stage: str) -> None:
     with experiment.dir.running(stage):
         resolve_name(FUNCTIONS[stage])(experiment)
+
+
+def _run(experiment: Experiment, only: str | None = None) -> None:
+    stages = [only] if only else [*experiment.dir.needs("eval"), "eval"]
+    done = [] if only else list(takewhile(experiment.dir.is_done, stages))
+    todo = stages[len(done) :]
+    # What can be found wrong now is found before any call is paid for.
+    if only:
+        experiment.dir.check_ready_for(only)
+    if "sft" in todo:
+        check_base(experiment.config.router)
+    if "eval" in todo:
+        check_routers(experiment)
+    for stage in todo:
+        check_requirements(experiment.config, stage)
+
+    note("Tasks: " + ", ".join(f"{len(tasks):,} {name}" for name, tasks in experiment.splits.items()) + ".")
+    for stage in done:
+        note(f"{stage}: already done")
+    for stage in todo:
+        run_stage(experiment, stage)

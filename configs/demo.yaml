@@ -11,7 +11,7 @@ router:
   train_embeddings: false
   rationale: after
   rationale_tokens: 32
-  view: {window: 1024, task_tokens: 64, action_tokens: 20, observation_tokens: 32}
+  view: {window: 1024, task_tokens: 64, action_tokens: 20, glance_tokens: 16, observation_tokens: 40}
 sft:
   learning_rate: 4.0e-4
   batch_size: 2

@@ -9,10 +9,12 @@ objective:
   target: label
 router:
   base: Qwen/Qwen3-1.7B
+  cost_range: false
   rationale: before
   rationale_tokens: 512
   view: {kind: tail, tail_characters: 8000, window: 4096}
 sft:
+  warm_start: false
   learning_rate: 5.0e-6
   weight_decay: 0.01
   epochs: 3
@@ -27,4 +29,5 @@ grpo:
   text_temperature: 0.6
   kl: 0.01
   reward: paper
+  task_filter: {rollouts: 8, always_solved: 0.3}
   scale_advantages: true

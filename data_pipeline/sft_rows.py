@@ -4,17 +4,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from effort_router.core.records import Rationale, Step
+from effort_router.core.records import Objective, Rationale, Step
 from effort_router.data_pipeline.labelled import LabelledEpisode
 from effort_router.routers.routing import Routing
 from effort_router.routers.rows import Branch, Row, rows_of
-from effort_router.routers.view import Encoder, View
+from effort_router.routers.view import Encoder, Ids, View
+
+LEAST_COST_RATIO = 0.01  # a free call has no logarithm
 
 
 @dataclass(frozen=True)
 class Example:
+    """A row with a target for each of its marks. A step with more to read has two marks: before and after."""
+
+    task_id: str
     row: Row
-    targets: np.ndarray  # [decisions, levels]: utilities, or the label as one-hot
+    targets: np.ndarray  # [marks, outputs]
+    utilities: np.ndarray  # [marks, levels]
+
+    @property
+    def steps(self) -> int:
+        return sum(not mark.reads_on for mark in self.row.marks)
+
+
+def utility_targets(step: Step, objective: Objective) -> list[float]:
+    """Each level's match rate, then the log of its cost over its mean cost. The gain of reading on is not known yet."""
+    evidence = step.evidence.values()
+    ratios = [each.usd / mean if mean else 1 for each, mean in zip(evidence, objective.step_usd, strict=True)]
+    return [*(each.match_rate for each in evidence), *np.log(np.maximum(ratios, LEAST_COST_RATIO)), np.nan]
 
 
 def sft_examples(
@@ -32,14 +49,23 @@ def sft_examples(
 
     def target(step: Step) -> list[float]:
         if routing.target == "utility":
-            return routing.objective.utilities(step)
+            return utility_targets(step, routing.objective)
         return [float(level == step.label) for level in routing.levels]
 
     examples = []
     for episode in episodes:
         view = View(routing.view, encoder)
-        steps = [step for step in episode.steps if step.label or routing.target == "utility"]
-        targets = map(target, steps)
-        for row in rows_of((view.extend(episode.messages[: step.at]), branch(step)) for step in steps):
-            examples.append(Example(row, np.array([next(targets) for _ in row.marks], dtype=np.float32)))
+        decisions: list[tuple[Step, Ids, Branch | None]] = []
+        for step in episode.steps:
+            if step.label or routing.target == "utility":
+                ids = view.extend(episode.messages[: step.at])
+                decisions.append((step, ids, branch(step)))
+                if view.more:
+                    decisions.append((step, ids, Branch.reading_on(view.more)))
+        remaining = (step for step, _, _ in decisions)
+        for row in rows_of(each[1:] for each in decisions):
+            steps = [next(remaining) for _ in row.marks]
+            targets = np.array([target(step) for step in steps], dtype=np.float32)
+            utilities = np.array([routing.objective.utilities(step) for step in steps])
+            examples.append(Example(steps[0].task_id, row, targets, utilities))
     return examples

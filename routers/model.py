@@ -7,6 +7,14 @@ from transformers import PreTrainedModel
 from effort_router.routers.attention import Layout, PackedRows
 
 
+class Readout(nn.Linear):
+    """Computes in float32 whatever its weights are stored in: scores differ by less than bfloat16 can tell."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return nn.functional.linear(input.float(), self.weight.float())
+
+
 class RouterModel(PreTrainedModel):
     """Keeps the reserved tokens' output rows apart, in float32, so that no decision needs the whole vocabulary.
 
@@ -15,13 +23,14 @@ class RouterModel(PreTrainedModel):
 
     supports_gradient_checkpointing = True
 
-    def __init__(self, lm: PreTrainedModel, token_ids: list[int], writes: bool) -> None:
+    def __init__(self, lm: PreTrainedModel, token_ids: list[int], zero_token_id: int, writes: bool) -> None:
         super().__init__(lm.config)
         self.generation_config = lm.generation_config
         self.lm = lm
         self.token_ids = token_ids
+        self.zero_token_id = zero_token_id
         self.writes = writes
-        self.readout = nn.Linear(lm.config.hidden_size, len(token_ids), bias=False)
+        self.readout = Readout(lm.config.hidden_size, len(token_ids), bias=False)
         self.readout.weight.data = lm.lm_head.weight.data[token_ids].float()
 
     def get_input_embeddings(self) -> nn.Module:
@@ -32,12 +41,19 @@ class RouterModel(PreTrainedModel):
         return output.last_hidden_state[0]
 
     def level_logits(self, hidden: Tensor) -> Tensor:
-        with torch.autocast(hidden.device.type, enabled=False):
-            return self.readout(hidden.to(self.readout.weight.dtype)).float()
+        return self.readout(hidden)
+
+    @torch.no_grad()
+    def plain(self) -> PreTrainedModel:
+        """The language model, with the read-out written into its output rows."""
+        head = self.lm.lm_head.weight
+        head[self.token_ids] = self.readout.weight.to(head)
+        head[self.zero_token_id] = 0
+        return self.lm
 
     def text_logits(self, hidden: Tensor) -> Tensor:
         """Reserved tokens come last in the vocabulary and are never written."""
-        return self.lm.lm_head(hidden)[:, : min(self.token_ids)].float()
+        return self.lm.lm_head(hidden)[:, : min(*self.token_ids, self.zero_token_id)].float()
 
     def forward(self, rows: PackedRows, text_temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """Each decision's level logits, and each rationale token's log-probability."""

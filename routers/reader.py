@@ -30,7 +30,7 @@ class Draw:
 
 @dataclass(frozen=True)
 class Reading:
-    logits: np.ndarray  # one per level
+    logits: np.ndarray  # one per reserved token
     token: int | None
     seconds: float  # this reading's share of its batch
 
@@ -45,11 +45,13 @@ Query = tuple[Ids, Draw | None]
 
 
 class Reader:
-    """Takes over `model`, and on a GPU casts it to bfloat16."""
+    """Takes over `model`, and casts it to bfloat16 on a GPU, or where `bfloat16` asks for it."""
 
-    def __init__(self, model: RouterModel, device: torch.device, longest: int, conversations: int) -> None:
+    def __init__(
+        self, model: RouterModel, device: torch.device, longest: int, conversations: int, bfloat16: bool = False
+    ) -> None:
         fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        self.model = _for_inference(model, device, torch.bfloat16 if fast else torch.float32)
+        self.model = for_inference(model, device, torch.bfloat16 if fast or bfloat16 else torch.float32)
         self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations)
         self._batch_tokens = 8192 if fast else 1024
         self._last_hidden: Callable[[list[Piece]], Tensor] = (
@@ -125,7 +127,7 @@ class Reader:
         return tokens.tolist()
 
 
-def _for_inference(model: RouterModel, device: torch.device, dtype: torch.dtype) -> RouterModel:
+def for_inference(model: RouterModel, device: torch.device, dtype: torch.dtype) -> RouterModel:
     # torch's RMSNorm is one GPU kernel where transformers' is eight.
     for name, module in list(model.named_modules()):
         if type(module).__name__.endswith("RMSNorm") and not isinstance(module, nn.RMSNorm):

@@ -1,7 +1,7 @@
 """An episode as token sequences, so that one pass covers all its decisions.
 
-A row's trunk is the view. Rationales hang off it as branches: each sees the trunk up to its own decision, and
-nothing sees a branch.
+A row's trunk is the view. Rationales and the rest of an observation hang off it as branches: each sees the trunk
+up to its own decision, and nothing sees a branch.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,10 @@ class Branch:
     def ids(self) -> Ids:
         return self.cue + self.text + self.close
 
+    @staticmethod
+    def reading_on(more: Ids) -> "Branch":
+        return Branch(more, (), decides=True)
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -28,6 +32,11 @@ class Mark:
 
     at: int
     branch: Branch | None = None
+
+    @property
+    def reads_on(self) -> bool:
+        """Whether this is the decision before it over again, after `more`."""
+        return bool(self.branch and not self.branch.text)
 
 
 @dataclass(frozen=True)

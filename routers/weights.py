@@ -12,33 +12,37 @@ from effort_router.core.errors import UserError
 from effort_router.core.files import replacing, write_json
 from effort_router.routers.attention import ATTENTION
 from effort_router.routers.model import RouterModel
-from effort_router.routers.routing import FILE, Routing
+from effort_router.routers.pooling import add_pooling_layer
+from effort_router.routers.routing import FILE, ZERO_TOKEN, Routing, reserved_tokens
 from effort_router.routers.sources import check_base
 
 
-def load_base(config: RouterConfig, levels: int) -> tuple[RouterModel, PreTrainedTokenizerBase]:
-    """The base model's first layers, with a reserved token for each level."""
+def load_base(
+    config: RouterConfig, levels: int, target: str = "utility"
+) -> tuple[RouterModel, PreTrainedTokenizerBase]:
+    """The base model's first layers, with a reserved token for each output."""
     check_base(config)
     lm, tokenizer = _load(config.base, config.layers)
-    reserved = [f"<|effort_{index}|>" for index in range(levels)]
+    if config.pooling:
+        add_pooling_layer(lm)
+    reserved = [*reserved_tokens(levels, target), ZERO_TOKEN]
     tokenizer.add_tokens(reserved, special_tokens=True)
     if len(tokenizer) > lm.config.vocab_size:
         lm.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    model = RouterModel(lm, tokenizer.convert_tokens_to_ids(reserved), writes=config.rationale != "none")
+    *token_ids, zero_token_id = tokenizer.convert_tokens_to_ids(reserved)
+    model = RouterModel(lm, token_ids, zero_token_id, writes=config.rationale != "none")
     model.readout.weight.data.zero_()
     return model, tokenizer
 
 
 def load_checkpoint(folder: Path, routing: Routing) -> tuple[RouterModel, PreTrainedTokenizerBase]:
     lm, tokenizer = _load(str(folder), None)
-    return RouterModel(lm, routing.token_ids, writes=routing.rationale != "none"), tokenizer
+    return RouterModel(lm, routing.token_ids, routing.zero_token_id, writes=routing.rationale != "none"), tokenizer
 
 
 def save_checkpoint(folder: Path, model: RouterModel, tokenizer: PreTrainedTokenizerBase, routing: Routing) -> None:
-    head = model.lm.lm_head.weight.data
-    head[model.token_ids] = model.readout.weight.data.to(head)
     with replacing(folder) as partial:
-        model.lm.save_pretrained(partial)
+        model.plain().save_pretrained(partial)
         tokenizer.save_pretrained(partial)
         write_json(partial / FILE, routing)
 

@@ -61,3 +61,13 @@ def test_the_papers_view_is_the_tail_of_the_history(encoder):
     )
     assert "lamp" not in text
     assert len(text.rpartition("\n")[0]) == 300
+
+
+def test_reading_on_adds_exactly_what_the_glance_left_out(encoder):
+    messages = [*conversation([1]), {"role": "assistant", "content": "look"}, {"role": "tool", "content": "^" * 30}]
+    view = View(CONFIG.model_copy(update={"glance_tokens": 16, "observation_tokens": 64}), encoder)
+    view.extend(messages[:4])
+    fork = view.fork()
+    glanced, rest = (encoder.tokenizer.decode(ids) for ids in (fork.extend(messages), fork.more))
+    assert 0 < glanced.count("^") < 16 and (glanced + rest).count("^") == 30
+    assert view.more == () and "^" not in encoder.tokenizer.decode(view.extend(messages[:4]))

@@ -1,6 +1,7 @@
 """The end of a training stage: recalibrate the scores on validation steps, and save."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
@@ -8,12 +9,15 @@ from transformers import PreTrainedTokenizerBase
 from effort_router.core.files import write_jsonl
 from effort_router.core.progress import is_main_process
 from effort_router.data_pipeline.labelled import LabelledEpisode, read_labelled
+from effort_router.data_pipeline.sft_rows import utility_targets
 from effort_router.envs.experiment import Experiment
-from effort_router.eval.calibration import recalibrate
+from effort_router.eval.calibration import even_cost_weights, recalibrate
 from effort_router.routers.learned import LearnedRouter
 from effort_router.routers.model import RouterModel
 from effort_router.routers.routing import Routing
 from effort_router.routers.weights import save_checkpoint
+from effort_router.training.resume import forget
+from effort_router.training.trainer import process_state
 
 
 def finish_stage(
@@ -26,24 +30,32 @@ def finish_stage(
 ) -> None:
     if not is_main_process():
         return
-    device = model.device
-    model.cpu()
-    if routing.target == "utility":
-        router = LearnedRouter.in_process(copy.deepcopy(model), tokenizer, routing, device)
+    if routing.target == "utility" or experiment.config.router.cost_range:
+        router = LearnedRouter.in_process(copy.deepcopy(model), tokenizer, routing, process_state().device)
         routing = _recalibrated(experiment, router, f"{stage.upper()}: calibration")
     save_checkpoint(experiment.dir.checkpoints[stage], model, tokenizer, routing)
     write_jsonl(experiment.dir.metrics[stage], metrics)
+    forget(experiment)
 
 
 def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> Routing:
-    labelled = read_labelled(experiment)
+    routing, episodes = router.routing, read_labelled(experiment).episodes
+    # Where no validation task has a reference trajectory, training steps are all there is.
+    held_out = episodes["validation"] or episodes["train"]
 
     async def logits_of(episode: LabelledEpisode) -> list[np.ndarray]:
-        session = router.start()
+        session, logits = router.start(), []
         for step in episode.steps:
             await session.decide(episode.messages[: step.at], ())
-        return [choice.logits for choice in session.choices]
+            logits.append(session.choices[-1].logits)
+        return logits
 
-    logits = np.concatenate(experiment.map(logits_of, labelled.episodes["validation"], title))
-    mean_utility = labelled.utilities("train", "validation").mean(0)
-    return recalibrate(router.routing, logits, labelled.utilities("validation"), mean_utility)
+    def targets(episodes: list[LabelledEpisode]) -> np.ndarray:
+        return np.array([utility_targets(step, routing.objective) for each in episodes for step in each.steps])
+
+    logits = np.concatenate(experiment.map(logits_of, held_out, title))
+    if routing.target == "utility":
+        routing = recalibrate(routing, logits, targets(held_out), targets(episodes["train"] + episodes["validation"]))
+    if experiment.config.router.cost_range:
+        routing = replace(routing, cost_weights=even_cost_weights(routing, logits))
+    return routing

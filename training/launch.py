@@ -6,6 +6,7 @@ from collections.abc import Callable
 from effort_router.core.errors import UserError, exit_on_user_error
 from effort_router.core.recipes import load_config
 from effort_router.envs.experiment import Experiment, open_experiment
+from effort_router.training.requirements import check_requirements
 from effort_router.training.trainer import process_state
 
 
@@ -13,6 +14,10 @@ def launch(stage: str, train: Callable[[Experiment], None]) -> None:
     with exit_on_user_error():
         if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
             raise UserError(f"usage: accelerate launch -m effort_router.training.{stage} CONFIG [key=value ...]")
-        with open_experiment(load_config(sys.argv[1], sys.argv[2:])) as experiment, experiment.dir.running(stage):
+        config = load_config(sys.argv[1], sys.argv[2:])
+        if config.folds:
+            raise UserError("folds goes with `effort-router run` or `eval`, in one process")
+        check_requirements(config, stage)
+        with open_experiment(config) as experiment, experiment.dir.running(stage):
             train(experiment)
         process_state().destroy_process_group()

@@ -1,30 +1,36 @@
 """What an episode is worth to GRPO, and its advantage within its group."""
 
-from statistics import fmean
-
 import numpy as np
 
 from effort_router.core.config.training import GrpoConfig
-from effort_router.core.records import Episode
+from effort_router.core.records import Episode, Objective
 
 
-def ledger_reward(episode: Episode, cost_weight: float, most_usd: float) -> float:
+def ledger_reward(episode: Episode, objective: Objective, replayed: bool) -> float:
     """Success minus λ times all that was spent, failures and the router's own prefill and decode included.
 
-    A malformed answer ends the episode early, so it is charged `most_usd` too: otherwise it would be a cheap way out.
+    A replayed episode earns κ for each match, so its reward is the sum of its steps' utilities, less switching and
+    the router. A malformed answer ends an episode early, so it is also charged a mean episode at the dearest level:
+    otherwise it would be a cheap way out.
     """
-    return episode.success - cost_weight * (episode.ledger.usd + (most_usd if episode.ending == "malformed" else 0))
+    earned = episode.success * (objective.step_weight * len(episode.levels) if replayed else 1)
+    fine = max(objective.step_usd) * objective.mean_steps if episode.ending == "malformed" else 0
+    return earned - objective.cost_weight * (episode.ledger.usd + fine)
 
 
 def paper_reward(episode: Episode, config: GrpoConfig, levels: list[str]) -> float:
     """Ares: a constant penalty per level, averaged over the steps and charged on success only."""
     if episode.ending == "malformed":
         return -config.format_penalty
-    penalty = fmean(config.level_penalties[levels.index(level)] for level in episode.levels)
-    return episode.success * (config.success_reward - penalty)
+    penalty = sum(config.level_penalties[levels.index(level)] for level in episode.levels)
+    return episode.success * (config.success_reward - penalty / (len(episode.levels) if config.normalise_length else 1))
 
 
 def advantages(rewards: np.ndarray, scaled: bool) -> np.ndarray:
-    """`rewards` is [groups, rollouts]. Unscaled, a task counts for as much as its choice matters."""
-    centred = rewards - rewards.mean(1, keepdims=True)
-    return centred / (rewards.std(1, ddof=1, keepdims=True) + 1e-4) if scaled else centred
+    """`rewards` is [groups, rollouts]. Unscaled, a task counts for as much as its choice matters.
+
+    A crashed rollout's reward is NaN. It has no advantage, and no part in the others'.
+    """
+    known = np.ma.masked_invalid(rewards)
+    centred = known - known.mean(1, keepdims=True)
+    return (centred / (known.std(1, ddof=1, keepdims=True) + 1e-4) if scaled else centred).filled(0)

@@ -1,4 +1,4 @@
-"""SFT: fit the reserved tokens' logits to each level's utility, and learn to write the rationales.
+"""SFT: fit the reserved tokens' logits to each level's success and cost, and learn to write the rationales.
 
 Run as `effort-router sft CONFIG`, or on several devices as `accelerate launch -m effort_router.training.sft CONFIG`.
 """
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from transformers import PreTrainedTokenizerBase, set_seed
 from trl import SFTConfig, SFTTrainer
 
@@ -31,22 +32,35 @@ from effort_router.routers.routing import FORMAT, OperatingPoint, Routing
 from effort_router.routers.view import Encoder
 from effort_router.routers.weights import body_parameters, load_base
 from effort_router.training.checkpoint import finish_stage
+from effort_router.training.features import frozen_features
 from effort_router.training.launch import launch
-from effort_router.training.trainer import MicroBatches, fit, per_process, process_state, trainable, trainer_arguments
-from effort_router.training.warm_start import warm_start
+from effort_router.training.learning import learner
+from effort_router.training.trainer import MicroBatches, fit, in_bfloat16, per_process, process_state, trainer_arguments
+from effort_router.training.warm_start import label_readout, log_odds, utility_readout
+
+# Reading on gains hundredths of a success, and an optimiser step moves every logit about equally far.
+GAIN_PER_LOGIT = 0.1
+# These make an error of a given size in utility cost about the same through each kind of output.
+COST_LOSS, GAIN_LOSS = 0.25, 10.0
 
 
 def sft_loss(
     model: Any, examples: Sequence[Example], routing: Routing, rationale_weight: float, device: torch.device
 ) -> Tensor:
-    """Summed over decisions: squared error of the utilities, or the label's cross-entropy, plus the rationale's."""
+    """Summed over decisions, the rationales' cross-entropy included."""
     logits, text = model(PackedRows([example.row for example in examples], device))
     targets = torch.from_numpy(np.concatenate([example.targets for example in examples])).to(device)
-    if routing.target == "utility":
-        decisions = (logits + logits.new_tensor(routing.offsets) - targets).square().sum()
-    else:
-        decisions = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
-    return decisions - rationale_weight * text.sum()
+    outputs, levels = routing.outputs(logits, torch), len(routing.levels)
+    if routing.target == "label":
+        return cross_entropy(outputs, targets, reduction="sum") - rationale_weight * text.sum()
+    success = binary_cross_entropy_with_logits(outputs[:, :levels], targets[:, :levels], reduction="sum")
+    errors = (outputs - targets).where(targets.isfinite(), 0).square()
+    return (
+        success
+        + COST_LOSS * errors[:, levels:-1].sum()
+        + GAIN_LOSS * errors[:, -1].sum()
+        - rationale_weight * text.sum()
+    )
 
 
 class RouterSFTTrainer(MicroBatches, SFTTrainer):
@@ -58,24 +72,24 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
         routing: Routing,
         examples: list[Example],
     ) -> None:
-        config = experiment.config.sft
-        self.micro_batch_tokens = config.micro_batch_tokens
+        config = self.settings = experiment.config.sft
         self._examples, self._routing, self._rationale_weight = examples, routing, config.rationale_weight
         arguments = trainer_arguments(
             SFTConfig,
             experiment,
-            config,
+            "sft",
             per_device_train_batch_size=per_process(config.batch_size, "sft.batch_size"),
             max_steps=math.ceil(config.epochs * math.ceil(len(examples) / config.batch_size)),
             max_length=None,
             dataset_kwargs={"skip_prepare_dataset": True},
         )
         dataset = Dataset.from_dict({"index": range(len(examples))})
+        model = learner(model, experiment.config.router, writes=routing.rationale != "none")
         super().__init__(model, arguments, data_collator=list, train_dataset=dataset, processing_class=tokenizer)
 
     def items_of(self, inputs: list[dict[str, int]]) -> tuple[list[Example], float]:
         examples = [self._examples[each["index"]] for each in inputs]
-        return examples, sum(len(example.targets) for example in examples)
+        return examples, sum(example.steps for example in examples)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], **_: Any) -> Tensor:
         loss = sft_loss(model, inputs["items"], self._routing, self._rationale_weight, self.accelerator.device)
@@ -83,50 +97,80 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
 
 
 def untrained_routing(config: Config, suite: Suite, model: RouterModel, objective: Objective) -> Routing:
+    router, rules = config.router, suite.rules
+    # Reading on is chosen by its utility, and before anything is written.
+    reads_on = config.objective.target == "utility" and router.rationale != "before"
+    specs = [
+        x if suite.recorded else x.model_copy(update={"model": x.model or config.backbone.model}) for x in rules.levels
+    ]
     return Routing(
         format=FORMAT,
-        base=config.router.base,
+        base=router.base,
         simulated=suite.simulated,
-        levels=suite.rules.names,
+        levels=rules.names,
+        baseline=config.baseline.level or objective.best_level,
         token_ids=model.token_ids,
+        zero_token_id=model.zero_token_id,
         target=config.objective.target,
-        view=config.router.view,
-        rationale=config.router.rationale,
-        rationale_tokens=config.router.rationale_tokens,
+        view=router.view if reads_on else router.view.model_copy(update={"glance_tokens": None}),
+        rationale=router.rationale,
+        rationale_tokens=router.rationale_tokens,
         objective=objective,
-        level_prices=suite.rules.prices,
-        level_specs=suite.rules.levels,
-        shared_cache=suite.rules.shared_cache,
-        price=config.router.price or router_price(body_parameters(model)),
-        scale=1.0,
-        offsets=[0.0] * len(suite.rules.levels),
+        level_prices=rules.prices,
+        level_specs=specs,
+        shared_cache=rules.shared_cache,
+        price=router.price or router_price(body_parameters(model)),
+        scales=[1.0] * len(model.token_ids),
+        offsets=[0.0] * len(model.token_ids),
         cost_weights=[objective.cost_weight],
         operating_point=OperatingPoint(objective.cost_weight),
     )
+
+
+def started(config: Config, model: RouterModel, routing: Routing, examples: list[Example]) -> Routing:
+    """Sets the pooling layer, the warm start and the examples' target for `more`, as far as each is wanted."""
+    sft, levels = config.sft, len(routing.levels)
+    rows = [example.row for example in examples]
+    scales, offsets = np.array(routing.scales), np.array(routing.offsets)
+    if routing.target == "utility":
+        scales[-1] = GAIN_PER_LOGIT
+        offsets[:levels] = log_odds(np.concatenate([example.targets for example in examples])[:, :levels].mean(0))
+    if sft.warm_start or config.router.pooling or any(mark.reads_on for row in rows for mark in row.marks):
+        model.to(process_state().device)
+        features = frozen_features(model, rows, config.router.pooling, sft.micro_batch_tokens, in_bfloat16(sft))
+        model.cpu()
+        if routing.target == "label":
+            readout = label_readout(features, examples)
+        else:
+            readout, gains = utility_readout(features, examples, routing)
+            ends = np.cumsum([len(row.marks) for row in rows])
+            for example, part in zip(examples, np.split(gains, ends[:-1]), strict=True):
+                example.targets[:, -1] = part
+        if sft.warm_start:
+            model.readout.weight.data.copy_(torch.from_numpy(readout.weights / scales[:, None]))
+            offsets = readout.offsets
+    return replace(routing, scales=scales.tolist(), offsets=offsets.tolist())
 
 
 def train_sft(experiment: Experiment) -> None:
     config = experiment.config
     set_seed(config.seed)
     labelled = read_labelled(experiment)
-    model, tokenizer = load_base(config.router, len(experiment.levels))
-    model.to(process_state().device)
+    model, tokenizer = load_base(config.router, len(experiment.levels), config.objective.target)
     routing = untrained_routing(config, experiment.suite, model, labelled.objective)
 
     rationales = read_jsonl(experiment.dir.rationales, Rationale)
     examples = sft_examples(labelled.episodes["train"], rationales, routing, Encoder(tokenizer))
-    utilities = labelled.utilities("train")
     if not examples:
         raise UserError("no training step has a label, so there is nothing to train on")
-    if unlabelled := len(utilities) - sum(len(example.targets) for example in examples):
-        note(f"{unlabelled:,} of {len(utilities):,} training steps have no label and are left out.")
-    if routing.target == "utility":
-        warm = config.sft.warm_start
-        offsets = warm_start(model, examples, config.sft.micro_batch_tokens) if warm else utilities.mean(0).tolist()
-        routing = replace(routing, offsets=offsets)
+    steps = sum(len(episode.steps) for episode in labelled.episodes["train"])
+    if unlabelled := steps - sum(example.steps for example in examples):
+        note(f"{unlabelled:,} of {steps:,} training steps have no label and are left out.")
 
-    with trainable(model, config.router, writes=routing.rationale != "none"):
-        metrics = fit(RouterSFTTrainer(experiment, model, tokenizer, routing, examples), "SFT")
+    routing = started(config, model, routing, examples)
+    metrics = []
+    if config.sft.epochs:
+        metrics = fit(RouterSFTTrainer(experiment, model, tokenizer, routing, examples), model, "SFT")
     finish_stage(experiment, "sft", model, tokenizer, routing, metrics)
 
 

@@ -1,23 +1,26 @@
-"""What the SFT and GRPO trainers share: arguments, trainable weights and micro-batches."""
+"""What the SFT and GRPO trainers share: arguments, micro-batches and the run itself."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import huggingface_hub.constants
 import torch
 from accelerate import PartialState
-from peft import LoraConfig, LoraModel
+from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
-from effort_router.core.config.training import RouterConfig, TrainingConfig
+from effort_router.core.config.training import TrainingConfig
 from effort_router.core.errors import UserError
-from effort_router.core.progress import bar
+from effort_router.core.progress import bar, note
 from effort_router.envs.experiment import Experiment
 from effort_router.routers.model import RouterModel
 from effort_router.routers.rows import batches_within
+from effort_router.training.learning import plain_weights
+from effort_router.training.resume import SaveEvery, last_state, resume_folder
 
 # Renamed within the range of transformers releases that we support.
 CHECKPOINTING = (
@@ -29,6 +32,13 @@ def process_state() -> PartialState:
     return PartialState(cpu=not torch.cuda.is_available())
 
 
+def in_bfloat16(config: TrainingConfig) -> bool:
+    """Only on hardware that multiplies it natively: elsewhere it is slower than float32."""
+    if torch.cuda.is_available():
+        return config.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
+    return config.bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def per_process(total: int, name: str) -> int:
     processes = process_state().num_processes
     if total % processes:
@@ -36,15 +46,16 @@ def per_process(total: int, name: str) -> int:
     return int(total // processes)
 
 
-def trainer_arguments(kind: Any, experiment: Experiment, config: TrainingConfig, **own: Any) -> Any:
+def trainer_arguments(kind: Any, experiment: Experiment, stage: str, **own: Any) -> Any:
     """A TRL config of class `kind`, from the settings that both stages have and the stage's `own`."""
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL reports each training run otherwise
-    gpu = torch.cuda.is_available()
+    config: TrainingConfig = getattr(experiment.config, stage)
     shared = {
-        "output_dir": str(experiment.dir.path),
+        "output_dir": str(resume_folder(experiment, stage, process_state().num_processes)),
+        "run_name": f"{experiment.dir.path.name}-{stage}",
         "seed": experiment.config.seed,
-        "use_cpu": not gpu,
-        "bf16": gpu and torch.cuda.is_bf16_supported(including_emulation=False),
+        "use_cpu": not torch.cuda.is_available(),
+        "bf16": in_bfloat16(config),
         "learning_rate": config.learning_rate,
         "weight_decay": config.weight_decay,
         "lr_scheduler_type": "cosine",
@@ -57,29 +68,12 @@ def trainer_arguments(kind: Any, experiment: Experiment, config: TrainingConfig,
         "logging_steps": 1,
         "logging_nan_inf_filter": False,
         "disable_tqdm": True,
-        "report_to": "none",
+        "report_to": config.report_to,
     }
     arguments = kind(**shared, **own)
     # One process uses one GPU. Seeing several, transformers would pick nn.DataParallel, which TRL refuses.
     arguments._n_gpu = min(arguments.n_gpu, 1)
     return arguments
-
-
-@contextmanager
-def trainable(model: RouterModel, config: RouterConfig, writes: bool) -> Iterator[None]:
-    """Chooses the weights that learn. LoRA adapters are merged into the model at the end."""
-    model.writes = writes
-    lm, lora = model.lm, None
-    if config.lora_rank:
-        adapter = LoraConfig(r=config.lora_rank, lora_alpha=2 * config.lora_rank, target_modules="all-linear")
-        lora = LoraModel(lm, adapter, "default")
-    else:
-        # In this order, because the two may be one tensor.
-        lm.lm_head.requires_grad_(config.train_embeddings and writes)
-        lm.get_input_embeddings().requires_grad_(config.train_embeddings)
-    yield
-    if lora:
-        lora.merge_and_unload()
 
 
 class MicroBatches:
@@ -90,7 +84,8 @@ class MicroBatches:
     """
 
     loss_is_scaled_for_ga = True
-    micro_batch_tokens: int
+    settings: TrainingConfig
+    model: Any
     accelerator: Any
     _metrics: Any
 
@@ -100,14 +95,28 @@ class MicroBatches:
     def _prepare_inputs(self, inputs: Any) -> Any:
         return inputs
 
+    def create_model_card(self, **_: Any) -> None:
+        """TRL would write one with every saved state."""
+
+    def save_model(self, output_dir: str, **_: Any) -> None:
+        """The weights that learn, for resuming. DeepSpeed keeps its own with the optimiser's state."""
+        if self.accelerator.is_main_process:
+            Path(output_dir).mkdir(parents=True, exist_ok=True)
+            if not self.accelerator.state.deepspeed_plugin:
+                learning = {name: x.data for name, x in self.model.named_parameters() if x.requires_grad}
+                save_file(learning, Path(output_dir, "model.safetensors"))
+
+    def _issue_warnings_after_load(self, _: Any) -> None:
+        """Frozen weights are not saved, so it is right that they are missing."""
+
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         start = time.perf_counter()
         items, count = self.items_of(inputs)
-        batches = batches_within([item.row for item in items], self.micro_batch_tokens)
+        batches = batches_within([item.row for item in items], self.settings.micro_batch_tokens)
         accelerator = self.accelerator
         everyone = accelerator.gather(torch.tensor([[len(batches), count]], device=accelerator.device))
         # Gradients are averaged over processes, and each must make the same number of passes.
-        passes, divisor = int(everyone[:, 0].max()), float(everyone[:, 1].float().mean())
+        passes, divisor = int(everyone[:, 0].max()), float(everyone[:, 1].float().mean()) or 1.0
         losses = []
         for index in range(passes):
             batch, weight = (batches[index], 1 / divisor) if index < len(batches) else (range(1), 0.0)
@@ -123,18 +132,26 @@ class MicroBatches:
         return loss
 
 
-def fit(trainer: Any, title: str) -> list[dict[str, float]]:
-    """Trains under a progress bar, frees the optimiser, and gives each step's metrics."""
+def fit(trainer: Any, model: RouterModel, title: str) -> list[dict[str, float]]:
+    """Trains from the last saved state, if any, and puts the result in `model`. Gives each step's metrics."""
+    saved = last_state(Path(trainer.args.output_dir))
+    if saved:
+        note(f"{title} resumes after step {saved.name.rpartition('-')[2]} of {trainer.args.max_steps}.")
     with bar(title, trainer.args.max_steps) as advance:
 
         class Advance(TrainerCallback):
+            def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+                for _step in range(state.global_step):
+                    advance()
+
             def on_step_end(self, *_: Any, **__: Any) -> None:
                 advance()
 
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(Advance())
-        trainer.train()
-    trainer.optimizer.state.clear()
-    trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+        trainer.add_callback(SaveEvery(trainer.settings.checkpoint_minutes, trainer.accelerator))
+        trainer.train(resume_from_checkpoint=saved and str(saved))
+    with plain_weights(trainer.model, trainer.accelerator) as state:
+        model.load_state_dict(state)
     trainer.accelerator.free_memory()
     return [entry for entry in trainer.state.log_history if "loss" in entry]

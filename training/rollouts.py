@@ -1,0 +1,99 @@
+"""GRPO's episodes: played concurrently, with the router's calls batched in this process or on a vLLM server."""
+
+import copy
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from effort_router.core.config import Config
+from effort_router.core.episode import Attempt
+from effort_router.core.records import Episode
+from effort_router.core.seeds import seed_of
+from effort_router.data_pipeline.labelled import read_labelled
+from effort_router.envs.experiment import Experiment
+from effort_router.routers.learned import LearnedRouter
+from effort_router.routers.model import RouterModel
+from effort_router.routers.routing import Routing
+from effort_router.routers.session import Choice, Exploration
+from effort_router.training.reward import ledger_reward, paper_reward
+from effort_router.training.trainer import in_bfloat16
+from effort_router.training.vllm import VllmReader
+
+# Utilities differ by hundredths. A label's logits are log-probabilities already.
+TEMPERATURES = {"utility": 0.05, "label": 1.0}
+
+
+@dataclass(frozen=True)
+class Rollout:
+    episode: Episode
+    choices: list[Choice]
+    reward: float  # NaN for an episode that crashed
+
+
+def temperature_of(config: Config) -> float:
+    return config.grpo.temperature or TEMPERATURES[config.objective.target]
+
+
+class Actor:
+    """The router that plays. It has its own copy of the weights, which `load_weights` brings up to date."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        model: RouterModel,
+        tokenizer: PreTrainedTokenizerBase,
+        routing: Routing,
+        accelerator: Any,
+    ) -> None:
+        config = experiment.config
+        self._experiment, self._routing = experiment, routing
+        self._replays = config.grpo.rollouts == "replay" or experiment.suite.measures == "agreement"
+        self._router: LearnedRouter[Any]
+        if config.grpo.vllm:
+            reader = VllmReader(config.grpo.vllm, copy.deepcopy(model), tokenizer, routing, accelerator)
+            self._router = LearnedRouter(reader, tokenizer, routing)
+        else:
+            self._router = LearnedRouter.in_process(
+                copy.deepcopy(model),
+                tokenizer,
+                routing,
+                accelerator.device,
+                config.concurrency,
+                in_bfloat16(config.grpo),
+            )
+
+    @property
+    def tasks(self) -> list[str]:
+        """The training tasks that can be played. Replay needs a reference trajectory."""
+        if self._replays:
+            return [episode.steps[0].task_id for episode in read_labelled(self._experiment).episodes["train"]]
+        return [task.id for task in self._experiment.splits["train"]]
+
+    def load_weights(self, state: dict[str, Tensor]) -> None:
+        self._router.reader.load_weights(state)
+
+    def play(self, plays: Sequence[tuple[str, int, int]], title: str | None = None) -> list[Rollout]:
+        """Each play is a task, the backbone's seed, and the seed of the router's own draws."""
+        experiment, config = self._experiment, self._experiment.config
+        attempt = experiment.replay if self._replays else experiment.attempt
+
+        async def rollout(play: tuple[str, int, int]) -> Rollout:
+            task, seed, draws = play
+            rng = random.Random(seed_of(seed, draws))
+            session = self._router.start(None, Exploration(temperature_of(config), config.grpo.text_temperature, rng))
+            episode, _ = await attempt(Attempt(task, "grpo", session, seed))
+            return Rollout(episode, session.choices, self._reward(episode))
+
+        return experiment.map(rollout, plays, title)
+
+    def _reward(self, episode: Episode) -> float:
+        config, objective = self._experiment.config.grpo, self._routing.objective
+        if episode.ending == "crashed":
+            return float("nan")
+        if config.reward == "paper":
+            return paper_reward(episode, config, self._routing.levels)
+        return ledger_reward(episode, objective, self._replays)
