@@ -35,7 +35,7 @@ class RemoteReader:
         token_ids: Sequence[int],
         vocabulary: int,
         *,
-        zero: int | None = None,
+        zero: int,
         model: str | None = None,
         key: str | None = None,
         write_ahead: int = 64,
@@ -43,8 +43,7 @@ class RemoteReader:
     ) -> None:
         """`url` ends in /v1. A draw has the server write `write_ahead` tokens, which the next draws use up."""
         self._url = url.rstrip("/")
-        self._levels = len(token_ids)
-        self._token_ids = [*token_ids, *([] if zero is None else [zero])]
+        self._token_ids = [*token_ids, zero]
         self._common = {"logprobs": 1, "logprob_token_ids": self._token_ids, **({"model": model} if model else {})}
         self._never_written = dict.fromkeys(map(str, range(min(self._token_ids), vocabulary)), -100)
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -90,7 +89,7 @@ class RemoteReader:
             raise UserError(f"{self._url} ignores `logprob_token_ids`; it needs a newer vLLM") from None
         if not np.isfinite(logits).all():
             raise Crash(f"{self._url} gave a logit that is not a number")
-        logits = logits[:, : self._levels] - logits[:, self._levels :].sum(1, keepdims=True)
+        logits = logits[:, :-1] - logits[:, -1:]
         return [
             Reading(row, int(token.removeprefix("token_id:")), seconds)
             for row, token in zip(logits, tokens, strict=True)

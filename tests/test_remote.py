@@ -1,7 +1,6 @@
 import asyncio
 import socket
 
-import numpy as np
 import pytest
 from conftest import serving
 from vllm_stand_in import completions_app
@@ -12,7 +11,6 @@ from effort_router.routers.learned import LearnedRouter
 from effort_router.routers.reader import Draw
 from effort_router.routers.remote import RemoteReader
 
-VOCABULARY = 1024
 CONVERSATIONS = [
     [{"role": "user", "content": f"This is customer C{index}. Please cancel my order with the {thing}."}]
     for index, thing in enumerate(["lamp", "kettle", "box"])
@@ -29,26 +27,36 @@ def local(folder):
     return load_router(folder, "cpu")
 
 
+@pytest.fixture(scope="module")
+def vocabulary(local):
+    return local.reader.model.config.vocab_size
+
+
 @pytest.mark.parametrize("mode", ["raw_logits", "raw_logprobs"])
-def test_a_router_on_a_server_decides_and_explains_as_in_process(folder, local, mode):
+def test_a_router_on_a_server_decides_and_explains_as_in_process(folder, local, vocabulary, mode):
     app = completions_app(folder, mode)
     with serving(app) as url:
-        reader = RemoteReader(url, local.routing.token_ids, VOCABULARY, write_ahead=local.routing.rationale_tokens)
+        reader = RemoteReader(
+            url,
+            local.routing.token_ids,
+            vocabulary,
+            zero=local.routing.zero_token_id,
+            write_ahead=local.routing.rationale_tokens,
+        )
         remote = LearnedRouter(reader, local.encoder.tokenizer, local.routing)
         names = local.encoder.tokenizer.convert_ids_to_tokens(local.routing.token_ids)
         asyncio.run(reader.check((1, 2, 3), names))
         for weight in (0, 100, 1e6):
             for here, there in zip(*(x.route_many(CONVERSATIONS, weight) for x in (local, remote)), strict=True):
-                gaps = np.subtract(list(here.scores.values()), list(there.scores.values()))
                 assert here.level == there.level and here.usage.usd == there.usage.usd
-                assert gaps == pytest.approx(0 if mode == "raw_logits" else gaps[0], abs=1e-4)
+                assert there.scores == pytest.approx(here.scores, abs=1e-4)
 
         app.state.requests.clear()
         assert remote.explain(CONVERSATIONS[:1]) == local.explain(CONVERSATIONS[:1])
         assert sum(request.max_tokens > 1 for request in app.state.requests) == 1
 
 
-def test_draws_are_seeded_belong_to_their_owner_and_avoid_reserved_tokens(folder, local):
+def test_draws_are_seeded_belong_to_their_owner_and_avoid_reserved_tokens(folder, local, vocabulary):
     async def write(reader, quantile):
         owner, ids = object(), (1, 2, 3)
         for _ in range(12):
@@ -59,20 +67,20 @@ def test_draws_are_seeded_belong_to_their_owner_and_avoid_reserved_tokens(folder
         return await asyncio.gather(*(write(reader, quantile) for quantile in (0.1, 0.1, 0.7)))
 
     with serving(completions_app(folder)) as url:
-        first, again, other = asyncio.run(write_all(RemoteReader(url, [100, 101], VOCABULARY, write_ahead=5)))
+        first, again, other = asyncio.run(write_all(RemoteReader(url, [100, 101], vocabulary, zero=102, write_ahead=5)))
     assert first == again != other and max(first + other) < 100
 
 
-def test_the_wrong_server_is_named(base, folder, local):
+def test_the_wrong_server_is_named(base, folder, local, vocabulary):
     token_ids = local.routing.token_ids
     with serving(completions_app(base)) as url, pytest.raises(UserError, match="must serve the router's checkpoint"):
-        asyncio.run(RemoteReader(url, token_ids, VOCABULARY).check((1, 2), ["<|effort_0|>"]))
+        asyncio.run(RemoteReader(url, token_ids[:1], vocabulary, zero=0).check((1, 2), ["<|effort_0|>"]))
     with serving(completions_app(folder, knows_token_ids=False)) as url:
         with pytest.raises(UserError, match="ignores `logprob_token_ids`"):
-            asyncio.run(RemoteReader(url, token_ids, VOCABULARY).read(None, (1, 2)))
+            asyncio.run(RemoteReader(url, token_ids, vocabulary, zero=0).read(None, (1, 2)))
         with pytest.raises(UserError, match="answered 400"):
-            asyncio.run(RemoteReader(url, token_ids, VOCABULARY).read(None, (VOCABULARY,)))
+            asyncio.run(RemoteReader(url, token_ids, vocabulary, zero=0).read(None, (vocabulary,)))
     with socket.socket() as deaf, pytest.raises(Crash, match="did not answer"):
         deaf.bind(("127.0.0.1", 0))
-        reader = RemoteReader(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", token_ids, VOCABULARY, timeout=2)
+        reader = RemoteReader(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", token_ids, vocabulary, zero=0, timeout=2)
         asyncio.run(reader.read(None, (1, 2)))
