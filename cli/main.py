@@ -3,7 +3,7 @@
 import io
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,6 +19,12 @@ app = typer.Typer(
 )
 app.add_typer(pipeline.app)
 
+Checkpoint = Annotated[str, typer.Argument(help="A checkpoint folder, a run directory or a Hub id.")]
+CostWeight = Annotated[
+    float | None,
+    typer.Option(min=0, help="Route at this cost weight from the report, not at the saved operating point."),
+]
+
 
 @app.callback()
 def _print_on_any_terminal() -> None:
@@ -28,16 +34,70 @@ def _print_on_any_terminal() -> None:
 
 @app.command()
 def route(
-    checkpoint: Annotated[str, typer.Argument(help="A checkpoint folder, a run directory or a Hub id.")],
+    checkpoint: Checkpoint,
     file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line.')],
     why: Annotated[bool, typer.Option("--why", help="Add the router's rationale.")] = False,
-    cost_weight: Annotated[
-        float | None,
-        typer.Option(min=0, help="Route at this cost weight from the report, not at the saved operating point."),
-    ] = None,
+    cost_weight: CostWeight = None,
 ) -> None:
     """Print a level and scores for each conversation in a file."""
     from effort_router.cli.route import route_file
 
     with exit_on_user_error():
         route_file(checkpoint, file, why, cost_weight)
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    checkpoint: Checkpoint,
+    upstream: Annotated[str, typer.Option(metavar="URL", help="The base URL that the agent uses today.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="Route requests for this model. Others pass through.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8100,
+    host: Annotated[str, typer.Option(help="Any but loopback needs a key in EFFORT_ROUTER_API_KEY.")] = "127.0.0.1",
+    share: Annotated[float, typer.Option(help="Route this share of conversations. 0 decides without applying.")] = 1,
+    cost_weight: CostWeight = None,
+    level: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="What a level is: an effort, a model, or {model:, params:, price:}."),
+    ] = None,
+    price: Annotated[
+        str | None, typer.Option(help="The model's USD per million tokens: '{input: 1, cached: 0.1, output: 8}'.")
+    ] = None,
+    router_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="A vLLM server that serves the checkpoint, in place of this process."),
+    ] = None,
+    deadline: Annotated[
+        float | None, typer.Option(help="Seconds to wait for the router: 2, or 30 if it writes a rationale first.")
+    ] = None,
+    log: Annotated[Path | None, typer.Option(help="Append a JSON line for each request: arm, level and cost.")] = None,
+    log_text: Annotated[bool, typer.Option("--log-text", help="Also log the request and the reply.")] = False,
+    max_body_mb: Annotated[float, typer.Option(help="Refuse larger requests.")] = 32,
+    memory_mb: Annotated[float, typer.Option(help="For what is remembered of conversations.")] = 256,
+) -> None:
+    """Run an OpenAI-compatible proxy that sets the level of each request."""
+    from effort_router.cli.proxy.serve import serve
+
+    with exit_on_user_error():
+        serve(context.params)
+
+
+@app.command()
+def publish(
+    run_dir: Annotated[Path, typer.Argument(help="A run directory.")],
+    repo_id: Annotated[str, typer.Argument(help="The repository, such as your-name/my-router.")],
+    stage: Annotated[
+        Literal["sft", "grpo"] | None, typer.Option(help="This stage's checkpoint, not the one that the run chose.")
+    ] = None,
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it.")] = False,
+    data: Annotated[str | None, typer.Option(help="For the card: the training data's source and licence.")] = None,
+    licence: Annotated[
+        str | None, typer.Option("--license", help="The Hub's id of a licence. By default the base model's.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the card, and upload nothing.")] = False,
+) -> None:
+    """Upload a run's router and its model card to the Hugging Face Hub."""
+    from effort_router.training.publish import Options, publish
+
+    with exit_on_user_error():
+        publish(run_dir, repo_id, Options(stage, public, data, licence, dry_run))
