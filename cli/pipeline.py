@@ -1,5 +1,6 @@
-"""The commands that make a router."""
+"""The commands that make a router. Each imports what it needs when it runs."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,20 +10,32 @@ from effort_router.core.errors import exit_on_user_error
 app = typer.Typer()
 
 Source = Annotated[
-    str, typer.Argument(metavar="CONFIG", help="A YAML file, or a shipped recipe: demo, recorded, qwen3 or paper.")
+    str,
+    typer.Argument(
+        metavar="CONFIG", help="A YAML file, or a shipped recipe such as demo, questions, logs or recorded."
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as env.path=runs.csv.")
+]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Say which hosts would get text and about what the whole run would cost.")
 ]
 
 
 def _add_pipeline_command(name: str, stage: str | None, description: str) -> None:
     @app.command(name, help=description)
-    def command(config: Source, overrides: Overrides = None) -> None:
-        from effort_router.cli.stages import run_stages
-
+    def command(config: Source, overrides: Overrides = None, dry_run: DryRun = False) -> None:
         with exit_on_user_error():
-            run_stages(config, overrides or [], stage)
+            if dry_run:
+                from effort_router.core.recipes import load_config
+                from effort_router.data_pipeline.forecast import forecast
+
+                print(*forecast(load_config(config, overrides or [])), sep="\n")
+            else:
+                from effort_router.cli.stages import run_stages
+
+                run_stages(config, overrides or [], stage)
 
 
 _add_pipeline_command("run", None, "Run every stage that is not yet done.")
@@ -35,6 +48,31 @@ for _stage, _description in {
     "eval": "Choose a checkpoint, test it and write the report.",
 }.items():
     _add_pipeline_command(_stage, _stage, _description)
+
+
+@app.command("import")
+def import_(
+    sources: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or Hub datasets of logs.")],
+    out: Annotated[Path, typer.Option(help="The JSONL file of trajectories to write.")],
+    tools: Annotated[Path | None, typer.Option(help="JSON tool schemas, for conversations that have none.")] = None,
+) -> None:
+    """Turn agent logs into trajectories."""
+    from effort_router.data_pipeline.importing import import_logs
+
+    with exit_on_user_error():
+        print(*import_logs(sources, out, tools), sep="\n")
+
+
+@app.command()
+def doctor(config: Source, overrides: Overrides = None) -> None:
+    """Check that the backbone answers, honours effort and reports usage."""
+    from effort_router.core.recipes import load_config
+    from effort_router.data_pipeline.doctor import examine
+
+    with exit_on_user_error():
+        settings = load_config(config, overrides or [])
+        if not examine(settings, lambda role, finding: print(f"{finding.status:<8}{role}: {finding.text}", flush=True)):
+            raise SystemExit(1)
 
 
 @app.command()

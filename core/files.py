@@ -1,6 +1,7 @@
 """Reading users' files with errors that name the place, and writing ours whole or not at all."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ from pydantic_core import to_json
 from effort_router.core.errors import UserError
 
 T = TypeVar("T")
+
+_VISIBLE = re.compile(r"[^\s\ufeff]")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def read_text(path: Path) -> str:
@@ -39,6 +43,36 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         if not isinstance(value, dict):
             raise UserError(f"{path}, line {number}: expected one JSON object per line, not a {type(value).__name__}")
         yield number, value
+
+
+def json_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a file that holds one, a list of them, or one per line, with its place."""
+    text, decoder, end, line = read_text(path), json.JSONDecoder(), 0, 1
+    while found := _VISIBLE.search(text, end):
+        line += text.count("\n", end, found.start())
+        try:
+            value, end = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            raise UserError(
+                f"{path}, line {error.lineno}: not valid JSON ({error.msg}, column {error.colno})"
+            ) from None
+        except RecursionError:
+            raise UserError(f"{path}, line {line}: the JSON is nested too deeply") from None
+        if _SURROGATE.search(text, found.start(), end):  # half an emoji, where a logger cut a text short
+            value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+        listed = enumerate(value, start=1) if isinstance(value, list) else [(0, value)]
+        for number, record in listed:
+            place = f"record {number}" if number else f"line {line}"
+            if not isinstance(record, dict):
+                raise UserError(f"{path}, {place}: expected a JSON object, not a {type(record).__name__}")
+            yield place, record
+        line += text.count("\n", found.start(), end)
+
+
+def is_hub_id(source: str) -> bool:
+    """`owner/name`, with no local folder called `owner`. So a mistyped path is not sent to the Hub."""
+    shaped = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not re.search(r"\.(jsonl?|csv|parquet)$", source)
+    return bool(shaped) and not Path(source).parent.exists()
 
 
 @cache
@@ -96,5 +130,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_jsonl(path: Path, records: Iterable[Any]) -> None:
+    """Readable by its owner only, since records hold conversations."""
     with replacing(path) as partial, partial.open("wb") as file:
+        partial.chmod(0o600)
         file.writelines(to_json(record) + b"\n" for record in records)

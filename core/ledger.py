@@ -91,6 +91,10 @@ class Price(BaseModel):
         return Usage(*tokens, prefill_usd, cached_usd, decode_usd, usd=usd, seconds=counts.seconds)
 
 
+def dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.3g}"
+
+
 def _usd(tokens: float | None, per_million: float) -> float | None:
     return None if tokens is None else tokens * per_million / MILLION
 

@@ -49,9 +49,7 @@ class ServerClient:
 
     async def complete(self, request: Request) -> Reply:
         """Raises `Crash` if this request alone cannot be answered, and `UserError` if the run cannot go on."""
-        identity = [self.endpoint.base_url, request_body(self.endpoint, request), request.seed]
-        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
-        in_flight = self.calls.in_flight
+        key, in_flight = self._key(request), self.calls.in_flight
         if saved := self.calls.cache.get(key):
             reply, usd = parse_reply(json.loads(saved[0])), saved[1]
         else:
@@ -64,16 +62,21 @@ class ServerClient:
             raise UserError(f"{self.endpoint.url} reports no token usage, so its calls cannot be priced")
         return reply
 
+    def _key(self, request: Request) -> bytes:
+        identity = [self.endpoint.base_url, request_body(self.endpoint, request), request.seed]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
+
     async def _fetch(self, request: Request, key: bytes) -> tuple[Reply, float]:
         try:
             return await self._retrying(request, key, self.endpoint.retries)
         except CallFailed as failure:
             if failure.kind in ("refused", "broken", "lost"):
                 # If the server answers a trivial request with the same settings, the fault is in this one.
-                try:
-                    await self._retrying(
-                        replace(request, messages=PROBE), None, min(self.endpoint.retries, PROBE_RETRIES)
-                    )
+                probe = replace(request, messages=PROBE, seed=0)
+                try:  # that it accepts the settings is worth remembering; that it is up is not
+                    saved = self._key(probe) if failure.kind == "refused" else None
+                    if not (saved and self.calls.cache.get(saved)):
+                        await self._retrying(probe, saved, min(self.endpoint.retries, PROBE_RETRIES))
                 except CallFailed as again:
                     raise self._stop(again) from None
                 raise (TooLong if CONTEXT_FULL.search(failure.said) else Crash)(self._describe(failure)) from None

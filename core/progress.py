@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -34,6 +34,15 @@ def bar(title: str | None, total: int) -> Iterator[Callable[[], None]]:
     with Progress(*columns, console=_console, refresh_per_second=4, redirect_stdout=False) as progress:
         task = progress.add_task(title, total=total)
         yield lambda: progress.advance(task)
+
+
+async def together(work: Iterable[Awaitable[R]]) -> list[R]:
+    """Like `asyncio.gather`, but a failure is raised only once the rest have finished."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return cast(list[R], results)
 
 
 async def map_concurrently(

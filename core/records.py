@@ -42,7 +42,7 @@ class Episode:
     error: str | None = None  # why it crashed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Evidence:
     """One level's samples at one step. Tokens and cost are means, and the cost leaves switching out."""
 
@@ -51,18 +51,24 @@ class Evidence:
     truncated: int
     output_tokens: float | None
     usd: float
-    input_tokens: float | None = None  # None where the cost does not follow from the tokens
+    input_tokens: float | None = None
+    cached_tokens: float | None = None
+    failed: int = 0
+    unreadable: int = 0
+    estimate: float | None = None  # of the match rate, where samples were not drawn or none got a verdict
 
     @property
-    def counts(self) -> Counts:
-        """A mean call, with all its input cached. The episode loop takes off what a switch of level would lose."""
-        if self.input_tokens is None:
-            return Counts(output=self.output_tokens, usd=self.usd)
-        return Counts(self.input_tokens, self.input_tokens, self.output_tokens)
+    def judged(self) -> int:
+        return self.samples - self.truncated - self.failed - self.unreadable
 
     @property
     def match_rate(self) -> float:
-        return self.matches / self.samples
+        return self.matches / self.judged if self.estimate is None else self.estimate
+
+    @property
+    def counts(self) -> Counts:
+        """A mean call. The episode loop takes off the cached tokens that a switch of level would lose."""
+        return Counts(self.input_tokens, self.cached_tokens, self.output_tokens)
 
 
 @dataclass(frozen=True)
@@ -96,3 +102,14 @@ class Objective:
 
     def utilities(self, step: Step) -> list[float]:
         return [self.step_weight * each.match_rate - self.cost_weight * each.usd for each in step.evidence.values()]
+
+
+@dataclass(frozen=True)
+class Bought:
+    """Which of a user's questions or conversations the budget covered."""
+
+    stamp: str
+    spent_before: float
+    short_at: float | None = None  # the budget, if it did not cover them all
+    tasks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from effort_router.core.call_cache import CallCache
 from effort_router.core.config import Config
+from effort_router.core.config.evaluation import trains_router
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json, write_json, write_text
 from effort_router.core.progress import is_main_process
@@ -53,6 +54,8 @@ class RunDir:
         self._config = config
         self._stamps = _stamps(config, data_digest)
         self.path = config.run_dir
+        self.bought = self.path / "bought.json"
+        self.recorded_runs = self.path / "recorded_runs.jsonl"
         self.splits = self.path / "splits.json"
         self.trajectories = self.path / "trajectories.jsonl"
         self.fixed_episodes = self.path / "fixed_episodes.jsonl"
@@ -99,12 +102,8 @@ class RunDir:
 
     def needs(self, stage: str) -> list[str]:
         """Baselines and a checkpoint from elsewhere are evaluated with no training."""
-        if stage == "eval" and self._config.routers and not {"learned", "all"} & set(self._config.routers):
-            return (
-                ["collect", "label"]
-                if self._config.env.kind == "logs"
-                else ["collect"] * (self._config.env.kind == "questions")
-            )
+        if stage == "eval" and not trains_router(self._config):
+            return {"logs": ["collect", "label"], "questions": ["collect"]}.get(self._config.env.kind, [])
         return _before(stage)
 
     def check_ready_for(self, stage: str) -> None:

@@ -1,53 +1,121 @@
 """Phase 1: for each task, the shortest trajectory that succeeded at the highest level."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from effort_router.core.episode import Attempt
 from effort_router.core.errors import UserError
 from effort_router.core.files import write_json, write_jsonl
-from effort_router.core.messages import action_positions
 from effort_router.core.progress import note
-from effort_router.core.records import Episode, Task, Trajectory
-from effort_router.core.seeds import seed_of
+from effort_router.core.records import Episode, Split, Task, Trajectory
+from effort_router.core.seeds import seed_of, share_of
+from effort_router.core.splits import prompt_key
+from effort_router.data_pipeline.losses import Losses
+from effort_router.data_pipeline.pilot import check_levels_differ, row_of
+from effort_router.data_pipeline.recording import record_questions
 from effort_router.envs.experiment import Experiment
+from effort_router.envs.logs.references import shortest_success, task_of
 from effort_router.routers.fixed import FixedRouter
 
-
-def shortest_success(trajectories: Iterable[Trajectory]) -> Trajectory | None:
-    successes = [trajectory for trajectory in trajectories if trajectory.success]
-    return min(successes, key=lambda trajectory: len(action_positions(trajectory.messages)), default=None)
+TRIAL_TASKS = 8
 
 
 def collect(experiment: Experiment) -> None:
     """Also runs every fixed level on the training tasks, from which λ and κ are measured."""
-    config, splits = experiment.config, experiment.splits
+    experiment.widen()
+    if experiment.suite.bought_in == "collect":
+        record_questions(experiment)
+    suite, splits = experiment.suite, experiment.splits
+    ids = {name: [task.id for task in tasks] for name, tasks in splits.items()}
+    imported = _place_imported(experiment, ids) if experiment.config.collect.path else []
+    sampler = _Sampler(experiment)
+    fixed: list[Episode] = []
+    if suite.open and not suite.recorded:
+        trial = sampler.fixed_levels(splits["train"][:TRIAL_TASKS], "Checking that the levels differ")
+        sampler.losses.check()
+        check_levels_differ(experiment, list(filter(None, map(row_of, trial))))
+    if suite.open:
+        fixed = [x for each in sampler.fixed_levels(splits["train"], "Fixed levels on training tasks") for x in each]
 
-    async def attempt(task: Task, level: str, number: int) -> tuple[Episode, Trajectory]:
-        return await experiment.attempt(
-            Attempt(task.id, level, FixedRouter(level), seed_of(config.seed, "collect", number))
-        )
+    if suite.recorded:  # recorded runs enter at phase 2, which needs only the prompt
+        tasks = splits["train"] + splits["validation"]
+        references = [Trajectory(task.id, None, [{"role": "user", "content": task.prompt}]) for task in tasks]
+    elif suite.open is None:
+        references = [each for each in suite.references if each.task_id in experiment.tasks]
+    else:
+        references = imported or sampler.references()
+    sampler.losses.report()
 
-    async def fixed_levels(task: Task) -> list[Episode]:
-        return [(await attempt(task, level, 0))[0] for level in experiment.levels]
-
-    async def reference(task: Task) -> Trajectory | None:
-        if experiment.suite.recorded:  # recorded runs enter at phase 2, which needs only the prompt
-            return Trajectory(task.id, None, [{"role": "user", "content": task.prompt}])
-        attempts = [await attempt(task, experiment.levels[-1], number) for number in range(config.collect.attempts)]
-        return shortest_success(trajectory for _, trajectory in attempts)
-
-    fixed = experiment.map(fixed_levels, splits["train"], "Fixed levels on training tasks")
-    tasks = splits["train"] + splits["validation"]
-    references = [each for each in experiment.map(reference, tasks, "Phase 1: trajectories") if each]
-    solved = {trajectory.task_id for trajectory in references}
-    for name in ("train", "validation"):
-        if not any(task.id in solved for task in splits[name]):
-            raise UserError(
-                f"the backbone solved no {name} task at {experiment.levels[-1]}, so there is nothing to label"
-            )
-    if len(references) < len(tasks):
-        note(f"{len(tasks) - len(references):,} of {len(tasks):,} tasks were never solved and have no trajectory.")
-
-    write_json(experiment.dir.splits, {name: [task.id for task in part] for name, part in splits.items()})
-    write_jsonl(experiment.dir.fixed_episodes, (episode for episodes in fixed for episode in episodes))
+    write_json(experiment.dir.splits, ids)
+    write_jsonl(experiment.dir.fixed_episodes, fixed)
     write_jsonl(experiment.dir.trajectories, references)
+
+
+class _Sampler:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self.losses = Losses("episodes", experiment.config.most_lost)
+
+    async def _attempt(self, task: Task, level: str, number: int) -> tuple[Episode, Trajectory]:
+        seed = seed_of(self._experiment.config.seed, "collect", number)
+        episode, trajectory = await self._experiment.attempt(Attempt(task.id, level, FixedRouter(level), seed))
+        self.losses.count(episode.error if episode.ending == "crashed" else None)
+        return episode, trajectory
+
+    def fixed_levels(self, tasks: Sequence[Task], title: str) -> list[list[Episode]]:
+        """Each task's episode at every level. A task with a crash is left out whole, so the levels stay comparable."""
+        levels = self._experiment.levels
+
+        async def play(item: tuple[Task, str]) -> Episode:
+            return (await self._attempt(*item, 0))[0]
+
+        episodes = self._experiment.map(play, [(task, level) for task in tasks for level in levels], title)
+        by_task = [episodes[start : start + len(levels)] for start in range(0, len(episodes), len(levels))]
+        return [each for each in by_task if all(episode.ending != "crashed" for episode in each)]
+
+    def references(self) -> list[Trajectory]:
+        experiment = self._experiment
+        tasks, highest = experiment.splits["train"] + experiment.splits["validation"], experiment.levels[-1]
+        successes: dict[str, dict[int, Trajectory]] = {task.id: {} for task in tasks}
+
+        async def play(item: tuple[Task, int]) -> None:
+            task, number = item
+            if (trajectory := (await self._attempt(task, highest, number))[1]).success:
+                successes[task.id][number] = trajectory
+
+        attempts = range(experiment.config.collect.attempts)
+        experiment.map(play, [(task, number) for task in tasks for number in attempts], "Phase 1: trajectories")
+        for name in ("train", "validation"):
+            if not any(successes[task.id] for task in experiment.splits[name]):
+                raise UserError(f"the backbone solved no {name} task at {highest}, so there is nothing to label")
+        references = [best for each in successes.values() if (best := shortest_success(each[n] for n in sorted(each)))]
+        if len(references) < len(tasks):
+            note(f"{len(tasks) - len(references):,} of {len(tasks):,} tasks were never solved and have no trajectory.")
+        return references
+
+
+def _place_imported(experiment: Experiment, ids: dict[Split, list[str]]) -> list[Trajectory]:
+    """Imported trajectories in place of phase 1. Those of other tasks are added to `ids`; those of test tasks go."""
+    config = experiment.config
+    by_id = {task.id: name for name, tasks in experiment.splits.items() for task in tasks}
+    by_prompt = {prompt_key(task): name for name, tasks in experiment.splits.items() for task in tasks}
+    validation = config.split.validation / (1 - config.split.test)
+    kept, used = [], set()
+    for trajectory in experiment.suite.references:
+        prompt = prompt_key(task_of(trajectory))
+        known = [by_id.get(trajectory.task_id.partition("#")[0]), by_prompt.get(prompt)]
+        if "test" in known:
+            continue
+        split = known[0] or known[1] or ("validation" if share_of(config.seed, prompt) < validation else "train")
+        if trajectory.task_id not in by_id:
+            ids[split].append(trajectory.task_id)
+        kept.append(trajectory)
+        used.add(split)
+    overlap = len(experiment.suite.references) - len(kept)
+    if used != {"train", "validation"}:
+        raise UserError(
+            f"{config.collect.path} has too few trajectories for both training and validation: "
+            f"{len(kept):,}, and {overlap:,} of test tasks, which are never trained on"
+        )
+    if overlap:
+        note(f"{overlap:,} imported trajectories are of test tasks, and are left out.")
+    return kept

@@ -30,7 +30,8 @@ class Labelled:
 
 def read_labelled(experiment: Experiment) -> Labelled:
     table = {task: LabelledEpisode(each.messages, steps) for task, (each, steps) in experiment.labelled.items()}
-    episodes = {name: [table[x.id] for x in tasks if x.id in table] for name, tasks in experiment.splits.items()}
+    splits = read_json(experiment.dir.splits, dict[Split, list[str]])  # these name imported tasks too
+    episodes = {name: [table[task] for task in tasks if task in table] for name, tasks in splits.items()}
     return Labelled(read_json(experiment.dir.objective, Objective), episodes)
 
 

@@ -10,7 +10,7 @@ from effort_router.core.records import Episode, Objective, Step
 
 LEAST_GAIN = 0.01
 STEP_WEIGHTS = (0.05, 1.0)
-# With few tasks κ stays near this; the prior counts for as much as about ten tasks.
+# κ for imported logs. With few tasks κ stays near it; the prior counts for as much as about ten tasks.
 PRIOR_STEP_WEIGHT = 0.5
 PRIOR_STRENGTH = 2.0
 
@@ -18,14 +18,20 @@ PRIOR_STRENGTH = 2.0
 def fit_objective(config: ObjectiveConfig, fixed: list[Episode], steps: list[Step]) -> Objective:
     """From the fixed levels' episodes and the replayed steps, both of training tasks."""
     levels = list(steps[0].evidence)
-    success = np.array([fmean(x.success for x in fixed if x.router == level) for level in levels])
-    usd = np.array([fmean(x.ledger.usd for x in fixed if x.router == level) for level in levels])
     mean_steps = len(steps) / len({step.task_id for step in steps})
+    kappa = config.step_weight or (1.0 if mean_steps == 1 else step_weight(fixed, steps))
+    step_usd = [fmean(step.evidence[level].usd for step in steps) for level in levels]
+    if fixed:
+        success = np.array([fmean(x.success for x in fixed if x.router == level) for level in levels])
+        usd = np.array([fmean(x.ledger.usd for x in fixed if x.router == level) for level in levels])
+    else:  # logs have no outcomes, so a step's match rate stands in, at κ
+        success = kappa * np.array([fmean(step.evidence[level].match_rate for step in steps) for level in levels])
+        usd = np.array(step_usd)
     best = min(range(len(levels)), key=lambda index: (-success[index], usd[index]))
     return Objective(
         cost_weight=config.cost_weight or cost_weight(success, usd, best),
-        step_weight=config.step_weight or (1.0 if mean_steps == 1 else step_weight(fixed, steps)),
-        step_usd=[fmean(step.evidence[level].usd for step in steps) for level in levels],
+        step_weight=kappa,
+        step_usd=step_usd,
         mean_steps=mean_steps,
         best_level=levels[best],
     )
@@ -51,6 +57,9 @@ def step_weight(fixed: list[Episode], steps: list[Step]) -> float:
     everywhere can tilt it. Miss rates from K samples are noisy, which would flatten it, so that variance is removed.
     """
     levels = list(steps[0].evidence)
+    played = {episode.task_id for episode in fixed}
+    if not (steps := [step for step in steps if step.task_id in played]):
+        return PRIOR_STEP_WEIGHT
     tasks = {task: index for index, task in enumerate(dict.fromkeys(step.task_id for step in steps))}
     failures, misses = np.zeros((2, len(tasks), len(levels)))
     for episode in fixed:
@@ -59,7 +68,11 @@ def step_weight(fixed: list[Episode], steps: list[Step]) -> float:
     noise = 0.0
     for step in steps:
         misses[tasks[step.task_id]] += [1 - each.match_rate for each in step.evidence.values()]
-        noise += sum(x.match_rate * (1 - x.match_rate) / max(x.samples - 1, 1) for x in step.evidence.values())
+        noise += sum(
+            x.matches * (x.judged - x.matches) / x.judged**2 / (x.judged - 1)
+            for x in step.evidence.values()
+            if x.judged > 1
+        )
     misses -= misses.mean(0)
     misses -= misses.mean(1, keepdims=True)
     signal = max((misses**2).sum() - noise * (1 - 1 / len(levels)), 0)

@@ -1,17 +1,23 @@
 """Phase 3: a short explanation of the level that each training step teaches."""
 
 import re
+from itertools import accumulate
 
 from effort_router.core.client import ModelClient, Request
-from effort_router.core.errors import UserError
+from effort_router.core.errors import Crash
 from effort_router.core.files import write_jsonl
 from effort_router.core.messages import Message, text_of, transcript
 from effort_router.core.records import Rationale, Step
 from effort_router.core.seeds import seed_of
 from effort_router.data_pipeline.labelled import read_labelled, trained_level
+from effort_router.data_pipeline.leaks import leaks
+from effort_router.data_pipeline.losses import Losses
 from effort_router.envs.experiment import Experiment
 
 MOST_SENTENCES = 5
+MOST_WORDS = 110
+TRIES = 3
+RELIABLE = 0.9
 TEACHER_CHARACTERS = 16_000
 TEACHER_INSTRUCTIONS = (
     "An agent is about to take its next step, and trials have shown which reasoning effort suits that step. "
@@ -19,6 +25,7 @@ TEACHER_INSTRUCTIONS = (
     "how much there is to take in from the last message, how much of the task is left, and what makes the coming "
     "step easy or hard. Do not mention the trials, and do not say which action the agent should take."
 )
+AGAIN = "Write it again, shorter, and without naming any tool or working out any answer."
 
 
 def evidence_rationale(step: Step, level: str) -> str:
@@ -26,27 +33,40 @@ def evidence_rationale(step: Step, level: str) -> str:
     names, rates = list(step.evidence), [each.match_rate for each in step.evidence.values()]
     index = names.index(level)
     if rates[index] > 0.5:
-        reliably = "always" if rates[index] == 1 else "mostly"
+        verdict = "reliable" if rates[index] >= RELIABLE else "mostly right"
         if index == 0:
-            return f"Even {level} is {reliably} right."
+            return f"Even {level} is {verdict}."
         lower = "goes wrong" if max(rates[:index]) <= 0.5 else "sometimes slips"
         if max(rates[:index]) >= rates[index]:
             lower = "costs more here"
-        return f"Less effort {lower}, and {level} is {reliably} right."
+        return f"Less effort {lower}, and {level} is {verdict}."
     if max(rates) <= 0.5:
         return f"No level is reliable, so {level} will do."
     return f"Being right costs more than it gains, so {level} will do."
 
 
-async def teacher_rationale(teacher: ModelClient, history: list[Message], step: Step, level: str) -> str:
-    trials = ", ".join(f"{name} {each.matches} of {each.samples}" for name, each in step.evidence.items())
-    prompt = f"{transcript(history)[-TEACHER_CHARACTERS:]}\n\n---\nRight in trials: {trials}.\nChosen effort: {level}."
-    messages = [{"role": "system", "content": TEACHER_INSTRUCTIONS}, {"role": "user", "content": prompt}]
-    reply = await teacher.complete(Request(messages, seed_of("teacher", step.task_id, step.at)))
-    text = " ".join(text_of(reply.message).split())
-    if reply.truncated or not text:
-        raise UserError(f"the teacher finished no rationale for task {step.task_id}; raise teacher.max_output_tokens")
-    return " ".join(re.split(r"(?<=[.!?]) ", text)[:MOST_SENTENCES])
+def shortened(text: str) -> str:
+    """As many whole sentences as the limits allow."""
+    sentences = re.split(r"(?<=[.!?]) |(?<=[\u3002\uff01\uff1f]) ?", " ".join(text.rpartition("</think>")[2].split()))
+    words = accumulate(len(sentence.split()) for sentence in sentences[:MOST_SENTENCES])
+    return " ".join(sentences[: sum(count <= MOST_WORDS for count in words)]).strip()
+
+
+async def teacher_rationale(teacher: ModelClient, messages: list[Message], step: Step, level: str) -> str:
+    """The teacher never sees the reference action, but can guess it. Raises `Crash` if no try is fit to train on."""
+    history = messages[: step.at]
+    rates = ", ".join(f"{name} {each.match_rate:.0%}" for name, each in step.evidence.items())
+    prompt = f"{transcript(history)[-TEACHER_CHARACTERS:]}\n\n---\nRight in trials: {rates}.\nChosen effort: {level}."
+    asked = [{"role": "system", "content": TEACHER_INSTRUCTIONS}, {"role": "user", "content": prompt}]
+    for attempt in range(TRIES):
+        reply = await teacher.complete(Request(asked, seed_of("teacher", step.task_id, step.at, attempt)))
+        if reply.truncated:
+            raise Crash("the teacher hit its max_output_tokens")
+        text = shortened(text_of(reply.message))
+        if text and not any(leaks(text, action, history) for action in messages[step.at : step.at + 1]):
+            return text
+        asked = [*asked, {"role": "assistant", "content": text_of(reply.message)}, {"role": "user", "content": AGAIN}]
+    raise Crash(f"all {TRIES} of the teacher's tries were empty, too long or gave the action away")
 
 
 def write_rationales(experiment: Experiment) -> None:
@@ -56,13 +76,19 @@ def write_rationales(experiment: Experiment) -> None:
         return
     labelled = read_labelled(experiment)
     teacher = experiment.connect(config.teacher) if config.teacher else None
+    losses = Losses("teacher rationales", config.most_lost)
 
     async def explain(item: tuple[list[Message], Step, str]) -> Rationale:
         messages, step, level = item
-        if teacher is None:
-            return Rationale(step.task_id, step.at, level, evidence_rationale(step, level), "evidence")
-        text = await teacher_rationale(teacher, messages[: step.at], step, level)
-        return Rationale(step.task_id, step.at, level, text, "teacher")
+        if teacher:
+            try:
+                text = await teacher_rationale(teacher, messages, step, level)
+            except Crash as crash:
+                losses.count(str(crash))
+            else:
+                losses.count(None)
+                return Rationale(step.task_id, step.at, level, text, "teacher")
+        return Rationale(step.task_id, step.at, level, evidence_rationale(step, level), "evidence")
 
     items = [
         (episode.messages, step, level)
@@ -70,4 +96,6 @@ def write_rationales(experiment: Experiment) -> None:
         for step in episode.steps
         if (level := trained_level(step, labelled.objective, config.objective.target))
     ]
-    write_jsonl(experiment.dir.rationales, experiment.map(explain, items, "Phase 3: rationales"))
+    rationales = experiment.map(explain, items, "Phase 3: rationales")
+    losses.report("Theirs are written from the replay evidence.")
+    write_jsonl(experiment.dir.rationales, rationales)

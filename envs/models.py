@@ -42,9 +42,9 @@ class Models:
 
     @cached_property
     def judge(self) -> Judge:
-        """With no judge of its own, a run uses the backbone at its highest level."""
-        judge = self._config.judge
-        return Judge(self.connect(judge)) if judge else Judge(self.backbone, self._config.backbone.levels[-1])
+        """With no judge of its own, a run uses the backbone at its middle level."""
+        judge, levels = self._config.judge, self._config.backbone.levels
+        return Judge(self.connect(judge)) if judge else Judge(self.backbone, levels[len(levels) // 2])
 
     @cached_property
     def user(self) -> ModelClient:

@@ -1,9 +1,10 @@
 """Recorded runs: one-step tasks whose outcome at every level is already known."""
 
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Self
@@ -131,13 +132,13 @@ def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
 
 def _cell(runs: list[Run], price: Price) -> Cell:
     usd = fmean(price.bill(Counts(input=run.input_tokens, output=run.output_tokens, usd=run.cost)).usd for run in runs)
-    tokens_explain_cost = all(run.cost is None for run in runs) and len({x.input_tokens is None for x in runs}) == 1
     counts = Counts(
         input=mean_count([run.input_tokens for run in runs]),
         output=mean_count([run.output_tokens for run in runs]),
         reasoning=mean_count([run.reasoning_tokens for run in runs]),
-        usd=None if tokens_explain_cost else usd,
     )
+    if counts.output is None or not math.isclose(price.bill(counts).usd, usd):  # the tokens do not explain the cost
+        counts = replace(counts, usd=usd)
     return Cell(counts, Evidence(len(runs), sum(run.success for run in runs), 0, counts.output, usd))
 
 

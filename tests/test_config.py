@@ -37,7 +37,7 @@ def test_overrides_take_their_type_from_the_schema():
         ("sft.epochs=nan", "sft.epochs"),
         ("seed", "expected key=value"),
         ("env.kind.x=1", "kind is not a section"),
-        ("env.path=x.csv", "use the `recorded` recipe"),
+        ("env.path=x.csv", "use the `recorded`, `questions` or `logs` recipe"),
         ("env.kind=recorded", "add env.path=FILE"),
         ("split.test=0.7", "no tasks to train on"),
         ("router.view.window=100", "window must hold"),

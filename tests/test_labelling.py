@@ -9,21 +9,15 @@ from effort_router.core.config.training import ObjectiveConfig
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Ledger, Usage
 from effort_router.core.records import Episode, Evidence, Step, Trajectory
-from effort_router.data_pipeline.collect import shortest_success
-from effort_router.data_pipeline.label import majority_label, unanimous_label
-from effort_router.data_pipeline.matching import exact_match
 from effort_router.data_pipeline.objective import cost_weight, fit_objective
 from effort_router.data_pipeline.rationales import evidence_rationale
+from effort_router.envs.logs.references import shortest_success
 
 LEVELS = ["low", "medium", "high"]
 
 
 def evidence(*matches):
     return {level: Evidence(3, count, 0, 1, 1) for level, count in zip(LEVELS, matches, strict=True)}
-
-
-def call(*calls):
-    return {"role": "assistant", "tool_calls": [{"function": {"name": x, "arguments": y}} for x, y in calls]}
 
 
 def said(text):
@@ -34,37 +28,6 @@ def test_the_reference_is_the_shortest_success():
     runs = [Trajectory("t", success, [said("x")] * steps) for success, steps in [(True, 4), (False, 1), (True, 2)]]
     assert shortest_success(runs) is runs[2]
     assert shortest_success(runs[1:2]) is None
-
-
-@pytest.mark.parametrize(
-    ("matches", "majority", "unanimous"),
-    [
-        ((3, 3, 3), "low", "low"),
-        ((2, 3, 3), "low", "medium"),
-        ((1, 2, 2), "medium", "medium"),
-        ((1, 0, 1), None, "low"),
-        ((0, 0, 0), None, None),
-    ],
-)
-def test_both_labelling_rules(matches, majority, unanimous):
-    assert (majority_label(evidence(*matches)), unanimous_label(evidence(*matches))) == (majority, unanimous)
-
-
-@pytest.mark.parametrize(
-    ("reference", "candidate", "verdict"),
-    [
-        (call(("f", '{"a": 1, "b": 2}')), call(("f", '{"b":2.0,"a":1}')), True),
-        (call(("f", "{}"), ("g", "{}")), call(("g", ""), ("f", "{}")), True),
-        (call(("f", '{"a": 1}')), call(("f", '{"a": true}')), False),
-        (call(("f", "{}")), call(("f", "{")), False),
-        (call(("f", "{}")), said("f {}"), False),
-        (said("All  done."), said("All done.\n"), True),
-        (said("All done."), said(""), False),
-        (said("All done."), said("Finished."), None),
-    ],
-)
-def test_matching(reference, candidate, verdict):
-    assert exact_match(reference, candidate) is verdict
 
 
 def test_lambda_is_the_slope_to_the_most_successful_level():
@@ -91,9 +54,9 @@ def test_kappa_is_recovered_though_one_level_strays_harmlessly(fatal):
 @pytest.mark.parametrize(
     ("matches", "level", "text"),
     [
-        ((3, 3, 3), "low", "Even low is always right."),
+        ((3, 3, 3), "low", "Even low is reliable."),
         ((0, 2, 3), "medium", "Less effort goes wrong, and medium is mostly right."),
-        ((2, 3, 3), "medium", "Less effort sometimes slips, and medium is always right."),
+        ((2, 3, 3), "medium", "Less effort sometimes slips, and medium is reliable."),
         ((0, 1, 1), "low", "No level is reliable, so low will do."),
         ((0, 0, 2), "low", "Being right costs more than it gains, so low will do."),
     ],
@@ -108,7 +71,6 @@ def test_every_step_of_every_reference_is_replayed_and_no_test_task_is(demo_run)
     steps, trajectories = read_lines(folder / "steps.jsonl"), read_lines(folder / "trajectories.jsonl")
     acted = [(x["task_id"], at) for x in trajectories for at, m in enumerate(x["messages"]) if m["role"] == "assistant"]
     assert [(step["task_id"], step["at"]) for step in steps] == acted
-    assert all([x["samples"] for x in step["evidence"].values()] == [3, 3, 3] for step in steps)
     assert all(x["success"] and x["task_id"] not in splits["test"] for x in trajectories)
     explained = [(x["task_id"], x["at"]) for x in read_lines(folder / "rationales.jsonl")]
     assert explained == [(task, at) for task, at in acted if task in splits["train"]]

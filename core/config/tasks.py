@@ -13,6 +13,9 @@ class EnvConfig(Section):
     path: UserPath | None = None
     tasks: int = Field(1000, ge=10, le=1_000_000)
     max_steps: PositiveInt = 30
+    tools: UserPath | None = None
+    system: str | None = None
+    grading: Literal["auto", "exact", "numeric", "judge"] = "auto"
     tau: TauConfig = TauConfig()
     search: SearchConfig = SearchConfig()
     browser: BrowserConfig = BrowserConfig()
@@ -23,5 +26,7 @@ class EnvConfig(Section):
         if self.kind == "recorded" and self.path is None:
             raise ValueError("recorded runs need a file: add env.path=FILE")
         if self.kind == "builtin" and self.path is not None:
-            raise ValueError("the built-in domain reads no env.path; use the `recorded` recipe for a file")
+            raise ValueError(
+                "the built-in domain reads no env.path; use the `recorded`, `questions` or `logs` recipe for a file"
+            )
         return self

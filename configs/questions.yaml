@@ -1,0 +1,21 @@
+# A table of questions with answers, against your own endpoint:
+#   effort-router run questions env.path=FILE backbone.model=NAME backbone.base_url=URL budget_usd=N
+env:
+  kind: questions
+router:
+  base: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 6
+  train_embeddings: false
+  rationale: none
+  view: {window: 1024, task_tokens: 384}
+sft:
+  learning_rate: 1.0e-5
+  batch_size: 32
+  micro_batch_tokens: 1024
+grpo:
+  learning_rate: 2.0e-6
+  batch_size: 32
+  group_size: 16
+  micro_batch_tokens: 1024
+eval:
+  points: 21

@@ -1,0 +1,99 @@
+"""Buying as many whole questions or conversations as the budget covers, evaluation first.
+
+Tasks are bought in a fixed order and the longest finished run of them is kept. Saved calls are free, so an
+interrupted purchase walks over what it has and goes on.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, chain, takewhile, zip_longest
+from typing import TypeVar
+
+from effort_router.core.budget import OverBudget
+from effort_router.core.errors import UserError
+from effort_router.core.files import read_json, write_json
+from effort_router.core.progress import note
+from effort_router.core.records import Bought, Task
+from effort_router.core.splits import FEWEST_PER_SPLIT
+from effort_router.envs.experiment import Experiment
+
+T = TypeVar("T")
+
+HELD_OUT_SHARE = 0.6  # of the budget, at least: the pilot's fifth, and half of the rest
+TEACHER_SHARE = 0.2
+SHOWN_FROM = 10  # smaller rounds get no progress bar
+
+
+class Purchase:
+    def __init__(self, experiment: Experiment) -> None:
+        experiment.widen()
+        assert experiment.suite.bought_in
+        self.experiment = experiment
+        self._budget = experiment.models.calls.budget
+        config, path, stamp = experiment.config, experiment.dir.bought, experiment.dir.stamp(experiment.suite.bought_in)
+        earlier = read_json(path, Bought) if path.exists() else None
+        # Shares are of what was left when these settings were first run, so that a resumed run draws the same lines.
+        spent = earlier.spent_before if earlier and earlier.stamp == stamp else self._budget.spent_usd
+        self._record = Bought(stamp, spent)
+        write_json(path, self._record)
+        teaches = config.teacher and config.router.rationale != "none"
+        self._room = ((config.budget_usd or math.inf) - spent) * (1 - TEACHER_SHARE if teaches else 1)
+
+    def in_rounds(
+        self, items: Sequence[T], usd: Callable[[T], float], share: float, buy: Callable[[Sequence[T]], None]
+    ) -> None:
+        """Until `share` of the budget is spent. A round takes half of what is left, so little is cut off half done."""
+        line = self._budget.pause_at = self._record.spent_before + share * self._room
+        with suppress(OverBudget):
+            done = 0
+            while done < len(items):
+                half = (line - self._budget.spent_usd) / 2
+                size = max(sum(1 for _ in takewhile(half.__ge__, accumulate(map(usd, items[done:])))), 1)
+                buy(items[done : done + size])
+                done += size
+        self._budget.pause_at = math.inf
+
+    def buy(
+        self,
+        usd: Callable[[Task], float],
+        buy: Callable[[Sequence[Task], str | None], None],
+        has: Callable[[Task], bool],
+    ) -> list[Task]:
+        """`usd` estimates a task's cost, `buy` pays for tasks under a title, and `has` says if one is finished."""
+        splits = self.experiment.splits
+        buy([task for tasks in splits.values() for task in tasks[:FEWEST_PER_SPLIT]], None)
+        held_out = [task for task in chain(*zip_longest(splits["test"], splits["validation"])) if task]
+        share = max(1 - sum(map(usd, splits["train"])) / self._room, HELD_OUT_SHARE) if self._room > 0 else 0
+
+        def titled(title: str) -> Callable[[Sequence[Task]], None]:
+            return lambda some: buy(some, title if len(some) >= SHOWN_FROM else None)
+
+        self.in_rounds(held_out, usd, share, titled("Held-out tasks"))
+        self.in_rounds(splits["train"], usd, 1, titled("Training tasks"))
+        # Whatever training left over goes to evaluation.
+        if all(map(has, splits["train"])):
+            self.in_rounds([task for task in held_out if not has(task)], usd, 1, titled("Held-out tasks"))
+        bought = [*takewhile(has, splits["train"]), *takewhile(has, held_out)]
+        if len(bought) < len(self.experiment.tasks):
+            self._record = replace(self._record, short_at=self._budget.limit)
+        return bought
+
+    def keep(self, task_ids: set[str], what: str, notes: Sequence[str] = ()) -> None:
+        """Records the tasks that later stages work on."""
+        for name, tasks in self.experiment.splits.items():
+            if sum(task.id in task_ids for task in tasks) < FEWEST_PER_SPLIT:
+                raise UserError(
+                    f"fewer than {FEWEST_PER_SPLIT} {name} {what} could be bought and judged; raise budget_usd"
+                )
+        if self._record.short_at:
+            notes = [
+                *notes,
+                f"budget_usd={self._record.short_at:g} covered a random {len(task_ids):,} of the "
+                f"{len(self.experiment.tasks):,} {what}. Raise it and run the same command to use more.",
+            ]
+        write_json(self.experiment.dir.bought, replace(self._record, tasks=sorted(task_ids), notes=list(notes)))
+        self.experiment.narrow()
+        for line in notes:
+            note(line)

@@ -1,0 +1,91 @@
+"""The `questions` recipe's spend: every question at every level, graded and written as recorded runs."""
+
+from collections.abc import Sequence
+
+from effort_router.core.episode import Attempt
+from effort_router.core.files import write_jsonl
+from effort_router.core.messages import text_of
+from effort_router.core.progress import note, together
+from effort_router.core.records import Episode, Task
+from effort_router.core.seeds import seed_of
+from effort_router.data_pipeline.losses import Losses
+from effort_router.data_pipeline.pilot import Row, judge_pilot, row_of, run_pilot
+from effort_router.data_pipeline.purchase import Purchase
+from effort_router.envs.experiment import Experiment
+from effort_router.envs.recorded import Run
+from effort_router.routers.fixed import FixedRouter
+
+EXAMPLES = 3
+EXAMPLE_CHARACTERS = 100
+
+
+def record_questions(experiment: Experiment) -> None:
+    config, levels = experiment.config, experiment.levels
+    purchase, losses = Purchase(experiment), Losses("answers", config.most_lost)
+    played: dict[str, list[Episode]] = {}
+    shown = {task.id for task in experiment.splits["train"][:EXAMPLES]}
+
+    async def ask(task: Task) -> Row | None:
+        if task.id not in played:
+            seed = seed_of(config.seed, "collect", 0)
+            results = await together(experiment.attempt(Attempt(task.id, x, FixedRouter(x), seed)) for x in levels)
+            played[task.id] = [episode for episode, _ in results]
+            for episode in played[task.id]:
+                losses.count(episode.error)
+            if task.id in shown:
+                _show(
+                    task,
+                    experiment.suite.answers[task.id],
+                    [(x, text_of(each.messages[-1])) for x, each in results if each.messages],
+                )
+        return row_of(played[task.id])
+
+    def ask_all(tasks: Sequence[Task], title: str | None) -> None:
+        experiment.map(ask, tasks, title)
+
+    rows, usd = run_pilot(purchase, experiment.splits["train"], ask)
+    losses.check()
+    judge_pilot(experiment, rows, "questions", "success", usd * len(experiment.tasks))
+    bought = purchase.buy(lambda _: usd, ask_all, lambda task: task.id in played)
+    losses.report()
+
+    answered = [task for task in bought if row_of(played[task.id])]
+    runs = [_run(task, episode) for task in answered for episode in played[task.id]]
+    write_jsonl(experiment.dir.recorded_runs, runs)
+    cut = sum(episode.ending == "truncated" for task in answered for episode in played[task.id])
+    notes = [f"{cut:,} of {len(runs):,} answers hit backbone.max_output_tokens, and count as failures."] if cut else []
+    purchase.keep({task.id for task in answered}, "questions", notes)
+
+
+def _run(task: Task, episode: Episode) -> Run:
+    usage = episode.ledger.backbone
+    return Run(
+        task_id=task.id,
+        prompt=task.prompt,
+        group=task.group,
+        level=episode.router,
+        success=episode.success == 1,
+        input_tokens=_whole(usage.prefill_tokens),  # a task's first call is billed with nothing cached
+        output_tokens=_whole(usage.decode_tokens),
+        reasoning_tokens=_whole(usage.reasoning_tokens),
+        cost=usage.usd,
+    )
+
+
+def _whole(tokens: float | None) -> int | None:
+    return None if tokens is None else round(tokens)
+
+
+def _show(task: Task, expected: str, answers: list[tuple[Episode, str]]) -> None:
+    """So that a wrong column or grading shows early. `repr` keeps control characters off the terminal."""
+    question = " ".join(task.prompt.split())[:EXAMPLE_CHARACTERS]
+    lines = [f"Question {question!r}, expecting {expected[:EXAMPLE_CHARACTERS]!r}"]
+    for episode, text in answers:
+        ending = " ".join(text.split())[-EXAMPLE_CHARACTERS:]
+        verdict = (
+            f"{'right' if episode.success else 'wrong'}, ends {ending!r}"
+            if episode.ending == "finished"
+            else episode.ending
+        )
+        lines.append(f"  {episode.router}: {verdict}")
+    note("\n".join(lines))

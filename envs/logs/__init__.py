@@ -1,0 +1,1 @@
+"""Agent logs in other tools' formats, read as trajectories."""
