@@ -5,6 +5,7 @@ env:
 router:
   base: HuggingFaceTB/SmolLM2-135M-Instruct
   layers: 6
+  pooling: true
   train_embeddings: false
   rationale: none
   view: {window: 1024, task_tokens: 384}

@@ -16,7 +16,7 @@ from effort_router.data_pipeline.objective import fit_objective
 from effort_router.data_pipeline.pilot import Row, judge_pilot, run_pilot
 from effort_router.data_pipeline.purchase import Purchase
 from effort_router.data_pipeline.replay import Place, Replayer, interleaved, places_of
-from effort_router.data_pipeline.rules import Grid, label_of, lazy_part, leading_label, tally
+from effort_router.data_pipeline.rules import Grid, label_of, lazy_part, leading_label, output_tokens, tally
 from effort_router.envs.experiment import Experiment
 
 PILOT_STEPS_EACH = 2  # of a conversation, on average, so that the pilot sees many
@@ -120,7 +120,7 @@ class _Table:
 
         rows, step_usd = run_pilot(purchase, places, measure)
         self._replayer.losses.check()
-        lazy = _output_tokens([lazy_part(grid, config.label) for grid in grids]) / max(_output_tokens(grids), 1)
+        lazy = output_tokens([lazy_part(grid, config.label) for grid in grids]) / max(output_tokens(grids), 1)
         share = config.label.exhaustive_share if config.label.lazy else 1
         training_usd = step_usd * (share + (1 - share) * lazy)
         held_out = sum(map(len, self._places.values())) - len(training)
@@ -148,7 +148,3 @@ class _Table:
         if truncated := sum(each.truncated for step in steps for each in step.evidence.values()):
             note(f"{truncated:,} samples hit backbone.max_output_tokens. They count in cost, but in no match rate.")
         return steps
-
-
-def _output_tokens(grids: list[Grid]) -> float:
-    return sum(x.counts.output or 0 for grid in grids for samples in grid for x in samples if x.counts)

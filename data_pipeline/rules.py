@@ -62,3 +62,7 @@ def lazy_part(grid: Grid, config: LabelConfig) -> Grid:
     while (level := next_level(drawn, config)) is not None:
         drawn[level].append(grid[level][len(drawn[level])])
     return drawn
+
+
+def output_tokens(grids: Sequence[Grid]) -> float:
+    return sum(x.counts.output or 0 for grid in grids for samples in grid for x in samples if x.counts)

@@ -136,7 +136,7 @@ def test_every_format_gives_the_same_trajectory_and_no_config(tmp_path, name, as
     [
         ("tau-bench-airline.json", "200 episodes of 50 tasks .* 84 successes.* 2,454 assistant steps"),
         ("tau2-retail.json", "40 episodes of 40 tasks .* 34 successes"),
-        ("sharegpt-glaive.json", "300 episodes .* 300 of unknown outcome"),
+        ("sharegpt-glaive.json", "300 episodes of 300 tasks .* 300 of unknown outcome"),
     ],
 )
 def test_the_public_logs_import_with_their_published_counts(tmp_path, name, counts):

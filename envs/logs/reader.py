@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -50,11 +51,13 @@ def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None) -> 
         raise UserError("the logs hold no whole conversation in which the assistant acted")
 
     trajectories = []
+    repeats: Counter[str] = Counter()
     owners: dict[str, tuple[Path, str]] = {}
     for each in acted:
         stem = paths[id(each)].stem
         if each.task_id is None:  # by content, so that adding to a log renames nothing
-            task_id = _digests(each.messages)[-1].hex()
+            repeats[digest := _digests(each.messages)[-1].hex()] += 1
+            task_id = digest if repeats[digest] == 1 else f"{digest}-{repeats[digest]}"
         else:  # two files may number different tasks alike; the same task has the same instructions
             task_id = str(each.task_id)
             instructions = text_of(each.messages[0]) if each.messages[0]["role"] == "system" else stem

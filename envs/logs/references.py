@@ -26,12 +26,13 @@ def read_references(path: Path, config: Config) -> tuple[list[Trajectory], list[
     """Each task's shortest success, or else its episodes of unknown outcome; and notes on what was left out."""
     logs = read_logs([path], config.env.tools)
     by_task = defaultdict(list)
-    for trajectory in logs.trajectories:
+    distinct = {digest_of((each.messages, each.success)): each for each in reversed(logs.trajectories)}
+    for trajectory in reversed(distinct.values()):
         by_task[trajectory.task_id].append(trajectory)
     references = []
     for task_id, episodes in by_task.items():
         best = shortest_success(episodes)
-        usable = [best] if best else {to_json(x.messages): x for x in episodes if x.success is None}.values()
+        usable = [best] if best else [each for each in episodes if each.success is None]
         references += [replace(each, task_id=f"{task_id}#{n}" if n else task_id) for n, each in enumerate(usable)]
     if not references:
         raise UserError(f"every episode in {path} failed, so none can serve as a reference")
@@ -42,9 +43,7 @@ def read_references(path: Path, config: Config) -> tuple[list[Trajectory], list[
             "Give the schemas with env.tools=FILE."
         )
     if unused := len(logs.trajectories) - len(references):
-        logs.notes.append(
-            f"{unused:,} of {len(logs.trajectories):,} episodes failed or repeat a task, and are left out."
-        )
+        logs.notes.append(f"{unused:,} of {len(logs.trajectories):,} episodes failed or are repeats, and are left out.")
     return references, logs.notes
 
 
