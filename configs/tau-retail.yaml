@@ -1,0 +1,12 @@
+# τ-bench retail, with the models of the qwen3 recipe: effort-router run tau-retail budget_usd=N
+env:
+  kind: tau
+  tau: {domain: retail}
+backbone:
+  model: openai/gpt-oss-20b
+  base_url: http://127.0.0.1:8000/v1
+  params: {temperature: 1}
+user: {model: gpt-4o}
+judge: {model: gpt-4o}
+eval:
+  trials: 3

@@ -1,0 +1,107 @@
+"""BM25 over a corpus. The index is built once, then read from disk by every run and process."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from pydantic import BaseModel, ConfigDict
+
+from effort_router.core.errors import UserError
+from effort_router.core.files import parse, replacing
+from effort_router.core.progress import note
+from effort_router.envs.benchmarks.sources import file_digest, installed
+from effort_router.envs.logs.references import digest_of
+from effort_router.envs.tables import read_table
+
+with installed('in the clone, run `pip install ".[search]"`'):
+    import bm25s
+    import pyarrow.parquet
+    import Stemmer
+
+FORMAT = 1
+TEXTS = "texts.sqlite"
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    docid: str
+    text: str = ""
+
+
+class Corpus:
+    def __init__(self, path: Path, k1: float, b: float) -> None:
+        self.digest = digest_of([FORMAT, file_digest(path), k1, b])
+        folder = cached_assets_path("effort-router", "bm25", self.digest[:32])
+        self._index = folder / "index"
+        with FileLock(folder / ".lock"):
+            if not self._index.exists():
+                note(f"Indexing {path} into {folder}.")
+                with replacing(self._index) as partial:
+                    _build(path, partial, k1, b)
+        self._bm25 = bm25s.BM25.load(self._index, mmap=True, show_progress=False)
+
+    def search(self, query: str, most: int) -> list[Document]:
+        """The best documents that share a word with the query. Ties go to the earlier one, so that runs repeat."""
+        [words] = _tokenize([query], return_ids=False)
+        scores = self._bm25.get_scores_from_ids(self._bm25.get_tokens_ids(words))
+        best = [int(row) for row in np.argsort(-scores, kind="stable")[:most] if scores[row] > 0]
+        return [document for row in best if (document := self._find("row", row))]
+
+    def open(self, docid: str) -> Document | None:
+        return self._find("docid", _whole(docid))
+
+    def _find(self, column: str, value: str | int) -> Document | None:
+        with closing(sqlite3.connect(self._index / TEXTS)) as texts:
+            found = texts.execute(f"SELECT docid, text FROM documents WHERE {column} = ?", (value,)).fetchone()
+        return Document(docid=found[0], text=found[1]) if found else None
+
+
+def _whole(text: str) -> str:
+    """Crawled pages can hold half an emoji, which SQLite refuses."""
+    return text.encode(errors="replace").decode()
+
+
+def _tokenize(texts: Any, return_ids: bool) -> Any:
+    """Unlike bm25s's default, words of one character count: a question can turn on a digit."""
+    stemmer = Stemmer.Stemmer("porter")
+    return bm25s.tokenize(texts, token_pattern=r"\w+", stemmer=stemmer, return_ids=return_ids, show_progress=False)
+
+
+def _build(path: Path, folder: Path, k1: float, b: float) -> None:
+    folder.mkdir(mode=0o700)
+    with closing(sqlite3.connect(folder / TEXTS)) as texts:
+        texts.execute("CREATE TABLE documents (row INTEGER PRIMARY KEY, docid TEXT UNIQUE, text TEXT)")
+        for row, (where, values) in enumerate(_rows(path)):
+            document = parse(Document, values, where)
+            try:
+                texts.execute(
+                    "INSERT INTO documents VALUES (?, ?, ?)", (row, *map(_whole, (document.docid, document.text)))
+                )
+            except sqlite3.IntegrityError:
+                raise UserError(f"{where}: an earlier document also has the docid {document.docid!r}") from None
+        texts.commit()
+        tokens = _tokenize((text for [text] in texts.execute("SELECT text FROM documents ORDER BY row")), True)
+    if not tokens.vocab:
+        raise UserError(f"{path} holds no words to search; each document needs a docid and a text")
+    bm25 = bm25s.BM25(k1=k1, b=b)
+    bm25.index(tokens, create_empty_token=False, show_progress=False)
+    bm25.save(folder, show_progress=False)
+
+
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    columns = list(Document.model_fields)
+    if path.suffix.lower() != ".parquet":
+        yield from ((f"{path}, line {number}", row) for number, row in read_table(path, columns))
+        return
+    try:
+        batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=256, columns=columns)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
+            yield f"{path}, row {number}", {name: value for name, value in row.items() if value is not None}
+    except pyarrow.ArrowException as error:
+        raise UserError(f"cannot read {path} as Parquet: {error}") from None
