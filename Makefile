@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS ?= dev
 BIN := .venv/bin
 FOLDERS := core envs routers data_pipeline eval training cli configs
 FILES := $(sort $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*'))
@@ -20,15 +21,15 @@ lint: install
 	$(BIN)/mypy $(addprefix -p effort_router.,$(FOLDERS))
 
 # A strict editable install links each file, so it is redone whenever the list of files changes.
-install: .venv/.dependencies
+install: .venv/.dependencies-$(EXTRAS)
 	@if [ "$$(cat .venv/.files 2>/dev/null)" != "$(FILES)" ] || [ ! -d build ]; then \
 		$(BIN)/pip install -q --no-deps -e . --config-settings editable_mode=strict && echo "$(FILES)" > .venv/.files; \
 	fi
 
 # Without a GPU, torch goes in first at the release that the CPU recipes were measured on.
-.venv/.dependencies: pyproject.toml
+.venv/.dependencies-$(EXTRAS): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	command -v nvidia-smi >/dev/null || $(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pip install -q -e '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/pip install -q -e '.[$(EXTRAS)]' --config-settings editable_mode=strict
 	echo "$(FILES)" > .venv/.files
 	touch $@

@@ -13,6 +13,7 @@ from effort_router.core.config import Config
 from effort_router.core.ledger import Counts, Price
 from effort_router.core.messages import line_of
 from effort_router.core.records import Trajectory
+from effort_router.core.run_dir import RunDir
 from effort_router.data_pipeline.replay import matcher_of, places_of
 from effort_router.envs.experiment import splits_of
 from effort_router.envs.suite import Suite, load_suite
@@ -52,7 +53,8 @@ def _shape(references: list[Trajectory], config: Config, suite: Suite) -> tuple[
 
 
 def spends(config: Config, suite: Suite) -> Iterator[Spend]:
-    train, validation, test = (len(splits_of(config, suite)[name]) for name in ("train", "validation", "test"))
+    splits = splits_of(config, suite)
+    train, validation, test = len(splits["train"]), len(splits["validation"]), len(splits["test"])
     prices, levels = suite.rules.prices, suite.rules.levels
     roles = config.endpoints
 
@@ -93,8 +95,9 @@ def spends(config: Config, suite: Suite) -> Iterator[Spend]:
         yield other("rationales", "teacher", training_steps, TEACHER_CALL)
     if live:
         mixed = each_level / len(levels)
-        if getattr(config.grpo, "against", None) != "replay":
-            yield from episodes("grpo", config.grpo.epochs * train * config.grpo.group_size * mixed)
+        if (grpo := config.grpo).rollouts != "replay" and grpo.epochs:
+            rollouts = grpo.epochs * grpo.group_size + (grpo.task_filter.rollouts if grpo.task_filter else 0)
+            yield from episodes("grpo", train * rollouts * mixed)
         policies = len(levels) + config.eval.points * (2 if config.grpo.epochs else 1)
         yield from episodes("eval", (validation + test) * config.eval.trials * policies * mixed)
 
@@ -105,10 +108,13 @@ def forecast(config: Config) -> list[str]:
     for role, endpoint in config.endpoints.items():
         if not endpoint.in_process:
             hosts[urlsplit(endpoint.url).netloc + (" (this machine)" if endpoint.local else "")].append(role)
+    if config.grpo.vllm:
+        hosts[urlsplit(config.grpo.vllm.url).netloc].append("the router's rollouts")
     lines = [f"Dry run on {suite.name}: {len(suite.tasks):,} tasks.", *suite.notes, ""]
     lines += [f"Text would go to {host}: {', '.join(roles)}." for host, roles in hosts.items()]
     lines.append("No other host would get any text." if hosts else "No host would get any text.")
-    if not (planned := [each for each in spends(config, suite) if each.calls]):
+    stages = [*RunDir(config, suite.digest).needs("eval"), "eval"]
+    if not (planned := [each for each in spends(config, suite) if each.calls and each.stage in stages]):
         return [*lines, "No model would be called."]
 
     lines += ["", f"{'Stage':<12}{'Model':<20}{'Calls':>12}{'USD':>12}"]
@@ -120,6 +126,8 @@ def forecast(config: Config) -> list[str]:
         f"\nThis assumes {low:,} to {high:,} output tokens a call, by level, and no cached input or saved calls. "
         "Models differ several times over."
     )
+    if set(config.routers or []) - {"learned", "fixed"}:
+        lines.append("Fitting and playing the baseline routers is not included.")
     if config.budget_usd is not None and usd > config.budget_usd:
         then = "A random sample would be bought to fit." if suite.bought_in else "The run would stop there, resumably."
         lines.append(f"That is more than budget_usd={config.budget_usd:g}. {then}")
