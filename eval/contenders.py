@@ -77,6 +77,12 @@ def check_routers(experiment: Experiment) -> None:
         raise UserError(f"a prompted router chooses among at most {MOST_PROMPTED_LEVELS} levels")
     if "sale" in names and set(config.sale.jurors or []) - set(experiment.levels):
         raise UserError(f"sale.jurors must be among the levels: {', '.join(experiment.levels)}")
+    server = None if config.writer.local else config.writer.server or config.backbone
+    if "sale" in names and config.sale.entropy and server and server.speaks == "responses":
+        raise UserError(
+            "SALE values a plan by its log-probabilities, and reads them only from Chat Completions: set writer.server "
+            "to a model that gives them, with writer.server.api=chat, or set writer.local, or sale.entropy=false"
+        )
     if "untrained" in names:
         check_base(config.router)
     if writing and config.writer.local:

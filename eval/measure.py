@@ -95,14 +95,16 @@ def measure_choice(outcomes: Outcomes, choice: Choice, config: Config, fresh_tri
     chosen, baseline = outcomes.table(DEPLOYED), outcomes.table(BASELINE)
     router_tokens = (summary.ledger.router.prefill_tokens or 0) + (summary.ledger.router.decode_tokens or 0)
     spared = against.usd - summary.ledger.backbone.usd
+    saving = change = Estimate(0, 0, 0)
+    if outcomes.plays[DEPLOYED] != outcomes.plays[BASELINE]:
+        pairs = np.concatenate([chosen, baseline], axis=1)
+        saving, change = statistics.against_baseline(pairs, outcomes.clusters, config.eval.resamples, config.seed)
     return Deployment(
         **vars(choice),
         summary=summary,
         baseline_summary=against,
-        success_change=statistics.success_change(
-            (chosen - baseline)[:, 0, SUCCESS], outcomes.clusters, config.eval.resamples, config.seed
-        ),
-        saving=_paired(outcomes, config, lambda ours, theirs: statistics.saving(ours[0], theirs[0]), chosen, baseline),
+        success_change=change,
+        saving=saving,
         random_mix_success=mix_success(outcomes.fixed.mean(0), summary.usd),
         above_random_mix=_paired(
             outcomes,

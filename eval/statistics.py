@@ -120,15 +120,21 @@ def bootstrap(
     return Estimate(float(figure(outcomes.mean(axis=0))), float(low), float(high))
 
 
-def success_change(differences: np.ndarray, clusters: Sequence[str], resamples: int, seed: int) -> Estimate:
-    """The mean of each task's success minus the baseline's.
+def against_baseline(
+    pairs: np.ndarray, clusters: Sequence[str], resamples: int, seed: int
+) -> tuple[Estimate, Estimate]:
+    """A policy's saving and its change in success, from `pairs` [tasks, the policy and the baseline, columns].
 
-    A router near its baseline differs on a handful of tasks, or none, and resampling those would claim too much. So
-    the interval is also taken with one more task won, and with one more lost, each counting for half.
+    A policy near its baseline differs on a handful of tasks, and a resample cannot show what the sample missed. So
+    the low ends allow for one more task that is lost and saves nothing, and the high ends for one more that is won
+    and saves as much as the dearest task costs.
     """
-    value = float(differences.mean())
+    pairs = pairs[..., :2]
+    usual, dearest = pairs[:, 1, COST].mean(), pairs[:, 1, COST].max()
+    worse, better = (np.vstack([pairs, [x]]) for x in ([[usual, 0], [usual, 1]], [[0, 1], [dearest, 0]]))
 
-    def with_one_more(difference: float) -> Estimate:
-        return bootstrap(float, np.append(differences, difference), [*clusters, ""], resamples, seed)
+    def estimate(figure: Callable[[np.ndarray], float]) -> Estimate:
+        low, high = (bootstrap(figure, table, [*clusters, ""], resamples, seed) for table in (worse, better))
+        return Estimate(float(figure(pairs.mean(0))), low.low, high.high)
 
-    return Estimate(value, min(with_one_more(-0.5).low, value), max(with_one_more(0.5).high, value))
+    return estimate(lambda means: saving(*means)), estimate(lambda means: means[0, SUCCESS] - means[1, SUCCESS])

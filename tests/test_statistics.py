@@ -1,10 +1,18 @@
 from dataclasses import replace
 
+import intervals
 import numpy as np
 import pytest
 
 from effort_router.eval.calibration import cheapest_safe_point, loss_bound, recalibrate, tasks_needed
-from effort_router.eval.statistics import bootstrap, lift, upper_hull
+from effort_router.eval.statistics import (
+    apgr,
+    bootstrap,
+    lift,
+    pass_k,
+    saving_at_equal_success,
+    upper_hull,
+)
 from effort_router.routers.sources import find_checkpoint
 
 FIXED = np.array([[1, 0.2], [3, 0.6]])
@@ -29,15 +37,43 @@ def test_lift_is_the_mean_gap_to_the_hull(routed, expected):
     assert lift(FIXED, np.array(routed)) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("routed", "expected"), [([[0.5, 0.4]], 0.5), ([[0.5, 0.6]], 0.75), ([[0.75, 0.6], [0.25, 0.4]], 0.6875)]
+)
+def test_apgr_is_the_scaled_area_under_success_against_strong_calls(routed, expected):
+    fixed = np.column_stack([FIXED, FIXED[:, 0], np.eye(2)])
+    rows = np.array([[9, success, 9, 1 - strong, strong] for strong, success in routed])
+    assert apgr(fixed, rows) == pytest.approx(expected)
+    assert np.isnan(apgr(fixed * [1, -1, 1, 1, 1], rows))
+
+
+@pytest.mark.parametrize(
+    ("routed", "expected"),
+    [([[2, 0.4], [6, 0.8]], 0.6), ([[2, 0.7]], 0.8), ([[2, 0.4], [8, 0.5]], 0), ([[12, 0.9]], 0)],
+)
+def test_the_saving_at_equal_success_is_where_the_curve_first_gets_there(routed, expected):
+    assert saving_at_equal_success(np.array([10, 0.6]), np.array(routed)) == pytest.approx(expected)
+
+
+def test_pass_k_counts_the_subsets_that_all_succeed():
+    trials = [[True, True, False], [True, True, True], [True]]
+    assert [pass_k(trials, k) for k in (1, 2, 3)] == pytest.approx([8 / 9, 2 / 3, 1 / 2])
+
+
+@pytest.mark.parametrize("figure", ["lift", "saving", "success change"])
+def test_intervals_cover_the_truth(figure):
+    everyone = intervals.population(True, np.random.default_rng(0), 20_000)
+    assert 0.89 <= intervals.coverage(everyone, figure, prompts=150, repeats=100, resamples=100)
+
+
 def test_a_router_that_ignores_its_input_is_rarely_declared_a_winner():
-    rng, wins = np.random.default_rng(0), 0
-    for _ in range(40):
-        success = rng.random((150, 1)) < [0.3, 0.5, 0.6]
-        fixed = np.stack([rng.lognormal(size=(150, 3)) * [1, 4, 12], success], axis=-1)
-        picks = np.digitize(rng.random((150, 1)) + np.linspace(0, 2, 7), [1, 2])
-        table = np.concatenate([fixed, fixed[np.arange(150)[:, None], picks]], axis=1)
-        wins += bootstrap(lambda means: lift(means[:3], means[3:]), table, range(150), 100, 0).low > 0
-    assert wins <= 2
+    blind = intervals.population(False, np.random.default_rng(0), 20_000)
+    assert intervals.false_wins(blind, 150, repeats=40, resamples=100) <= 0.05
+
+
+def test_no_disagreement_on_a_few_tasks_is_not_certainty():
+    few, many = (against_baseline(np.ones((n, 2, 2)), list(map(str, range(n))), 400, 0)[1] for n in (40, 400))
+    assert few.low < -0.02 < many.low < 0 == many.value
 
 
 def test_repeated_prompts_do_not_narrow_an_interval():

@@ -5,13 +5,14 @@ is padded. A choice is read from the logits of that one pass.
 """
 
 import asyncio
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel, logging
 
 from effort_router.core.config.evaluation import WriterConfig
 from effort_router.core.ledger import Counts, Usage, router_price
@@ -100,6 +101,8 @@ class _Call:
 
 class LocalWriter:
     def __init__(self, name: str, config: WriterConfig) -> None:
+        logging.disable_progress_bar()
+        warnings.filterwarnings("ignore", "`past_key_values` is deprecated")  # older releases know no other name
         gpu = torch.cuda.is_available()
         # bfloat16 is about three times as fast on a CPU that has it, and far slower on one that has not.
         dtype = torch.bfloat16 if gpu or torch.cpu._is_avx512_bf16_supported() else torch.float32

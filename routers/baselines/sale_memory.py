@@ -51,11 +51,14 @@ def contrasts(
 def load_embedder(name: str) -> Embedder:
     """A sentence-transformers model, priced by its size as a router is."""
     from sentence_transformers import SentenceTransformer
+    from transformers import logging
 
+    logging.disable_progress_bar()
     try:
         model = SentenceTransformer(name)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot load sale.embedder {name}: {str(error).splitlines()[0]}") from None
+    model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token  # a decoder has none
     price = router_price(model.transformers_model.num_parameters(exclude_embeddings=True))
 
     @cache
