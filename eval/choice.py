@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from effort_router.core.config.training import BaselineConfig
-from effort_router.eval.calibration import cheapest_safe_point
+from effort_router.eval.calibration import choose_point
 from effort_router.eval.outcomes import FIXED, Outcomes
-from effort_router.eval.statistics import COST
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,10 @@ class Pick:
 
 
 def pick(validation: Outcomes, routers: list[str], config: BaselineConfig) -> Pick:
-    """Each fixed level and each router is calibrated apart, and the cheapest that passes wins. Ties go to a level."""
-    fixed, baseline = validation.fixed[..., :2], validation.levels.index(validation.baseline)
-    passed, more = [Pick(FIXED, baseline)], []
-    families = [(FIXED, level, fixed[:, [level]]) for level in range(fixed.shape[1])]
-    for name, offset, routed in families + [(name, 0, validation.curves[name][..., :2]) for name in routers]:
-        point, tasks = cheapest_safe_point(routed, fixed[:, baseline], config.tolerance)
-        passed += [] if point is None else [Pick(name, offset + point)]
-        more += [tasks] if tasks else []
-    if len(passed) == 1:
-        return Pick(FIXED, baseline, min(more, default=None))
-    tables = validation.curves | {FIXED: fixed}
-    return min(passed, key=lambda each: tables[each.name][:, each.point, COST].mean())
+    """All candidates are calibrated together, so that none passes by the luck of many. Ties go to a fixed level."""
+    tables = {FIXED: validation.fixed} | {name: validation.curves[name] for name in routers}
+    candidates = [(name, point) for name, table in tables.items() for point in range(table.shape[1])]
+    joined = np.concatenate(list(tables.values()), axis=1)
+    chosen = choose_point(joined, validation.fixed, validation.levels.index(validation.baseline), config)
+    name, point = (FIXED, chosen.level or 0) if chosen.point is None else candidates[chosen.point]
+    return Pick(name, point, chosen.more_tasks, chosen.within_budget)

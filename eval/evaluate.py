@@ -57,7 +57,7 @@ def evaluate(experiment: Experiment) -> None:
         level=experiment.levels[chosen.point] if chosen.name == FIXED else None,
         baseline=baseline,
         tolerance=config.tolerance,
-        usd_per_task=None,
+        usd_per_task=config.usd_per_task,
         within_budget=chosen.within_budget,
         more_validation_tasks=chosen.more_tasks,
         checkpoint=checkpoint,
@@ -148,7 +148,7 @@ def _save_router(experiment: Experiment, checkpoint: Checkpoint, chosen: Pick, b
     point = OperatingPoint(level=experiment.levels[chosen.point]) if fixed else checkpoint.points[chosen.point]
     with replacing(experiment.dir.router) as folder:
         shutil.copytree(checkpoint.folder, folder)
-        write_json(folder / FILE, replace(checkpoint.routing, operating_point=point))
+        write_json(folder / FILE, replace(checkpoint.routing, operating_point=point, baseline=baseline))
     return point
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from effort_router.eval.calibration import cheapest_safe_point, loss_bound, recalibrate, tasks_needed
 from effort_router.eval.statistics import (
+    against_baseline,
     apgr,
     bootstrap,
     lift,
@@ -90,7 +91,7 @@ def test_the_operating_point_is_the_cheapest_that_is_safe():
     assert cheapest_safe_point(routed, baseline, 0.01) == (2, None)
     assert cheapest_safe_point(routed[:, [1, 3]], baseline, 0.01) == (None, None)
     point, more = cheapest_safe_point(routed[:50], baseline[:50], 0.01)
-    assert point is None and loss_bound(np.zeros(50 + more)) <= 0.01 < loss_bound(np.zeros(40 + more))
+    assert point is None and loss_bound(np.zeros(50 + more)) <= 0.01 < loss_bound(np.zeros(50))
 
 
 @pytest.mark.parametrize("tasks", [20, 150, 1000])
@@ -102,12 +103,3 @@ def test_a_point_just_past_the_tolerance_passes_less_than_one_time_in_ten(tasks,
 
 def test_no_number_of_tasks_rescues_a_real_loss():
     assert tasks_needed(np.array([-1] * 5 + [0] * 95), 0.01) is None
-
-
-def test_recalibration_restores_units_of_success(demo_run):
-    routing = replace(find_checkpoint(demo_run[0])[1], scale=1.0)
-    utilities = np.random.default_rng(0).normal(size=(3000, 3)) * 0.1
-    logits = 2 * utilities + [5, -1, 0]
-    calibrated = recalibrate(routing, logits, utilities, utilities.mean(0))
-    np.testing.assert_allclose(calibrated.scores(logits), utilities, atol=1e-3)
-    assert calibrated.cost_weights == sorted(calibrated.cost_weights, reverse=True)

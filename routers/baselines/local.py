@@ -95,7 +95,6 @@ def run_jobs(model: PreTrainedModel, jobs: Sequence[Job], end: int, temperature:
 @dataclass(frozen=True)
 class _Call:
     jobs: list[Job]
-    new_tokens: int
     seconds: "asyncio.Future[float]"
 
 
@@ -154,13 +153,13 @@ class LocalWriter:
             return Usage()
         tree = Tree()
         read = sum(len(tree.add(job.ids)) for job in jobs)
-        call = _Call(jobs, len(tree.nodes), asyncio.get_running_loop().create_future())
+        call = _Call(jobs, asyncio.get_running_loop().create_future())
         self._waiting.append(call)
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         seconds = await call.seconds
         written = sum(len(job.written) or 1 for job in jobs)
-        return self._price.bill(Counts(read, read - call.new_tokens, written, 0, seconds=seconds))
+        return self._price.bill(Counts(read, read - len(tree.nodes), written, 0, seconds=seconds))
 
     async def _work(self) -> None:
         while self._waiting:
@@ -177,15 +176,18 @@ class LocalWriter:
                     call.seconds.set_result((perf_counter() - start) * len(call.jobs) / len(jobs))
 
     def _next_batch(self) -> list[_Call]:
-        """The oldest call, and those of its kind that fit. Attention costs the square of a batch's tokens."""
-        batch, *others = [[call] for call in self._waiting]
-        tokens = batch[0].jobs[0].tokens
-        room = self._config.batch_tokens // (1 if tokens else 4) - batch[0].new_tokens  # only decoding needs a big one
-        self._waiting = []
-        for [call] in others:
-            if call.jobs[0].tokens == tokens and call.new_tokens <= room:
+        """The oldest call and others of its kind, until their tree is full.
+
+        Attention costs the square of the tree's size, so only decoding, which gains most from company, gets all of it.
+        """
+        tokens, tree = self._waiting[0].jobs[0].tokens, Tree()
+        room = self._config.batch_tokens // (1 if tokens else 4)
+        waiting, self._waiting, batch = self._waiting, [], []
+        for call in waiting:
+            if call.jobs[0].tokens == tokens and len(tree.nodes) < room:
                 batch.append(call)
-                room -= call.new_tokens
+                for job in call.jobs:
+                    tree.add(job.ids)
             else:
                 self._waiting.append(call)
         return batch
