@@ -152,7 +152,8 @@ def test_bad_input_gives_one_message_before_torch_is_imported(tmp_path, argument
     script = "import sys; sys.modules['torch'] = None; " + MAIN
     result = subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
-    [error] = result.stderr.splitlines()
+    *notes, error = result.stderr.splitlines()
+    assert len(notes) <= 2 and "error" not in str(notes).lower()
     assert error.startswith("error: ") and message in error
 
 

@@ -1,10 +1,8 @@
-from dataclasses import replace
-
 import intervals
 import numpy as np
 import pytest
 
-from effort_router.eval.calibration import cheapest_safe_point, loss_bound, recalibrate, tasks_needed
+from effort_router.eval.calibration import cheapest_safe_point, loss_bound, tasks_needed
 from effort_router.eval.statistics import (
     against_baseline,
     apgr,
@@ -14,7 +12,6 @@ from effort_router.eval.statistics import (
     saving_at_equal_success,
     upper_hull,
 )
-from effort_router.routers.sources import find_checkpoint
 
 FIXED = np.array([[1, 0.2], [3, 0.6]])
 
@@ -64,7 +61,7 @@ def test_pass_k_counts_the_subsets_that_all_succeed():
 @pytest.mark.parametrize("figure", ["lift", "saving", "success change"])
 def test_intervals_cover_the_truth(figure):
     everyone = intervals.population(True, np.random.default_rng(0), 20_000)
-    assert 0.89 <= intervals.coverage(everyone, figure, prompts=150, repeats=100, resamples=100)
+    assert intervals.coverage(everyone, figure, prompts=150, repeats=100, resamples=100) >= 0.89
 
 
 def test_a_router_that_ignores_its_input_is_rarely_declared_a_winner():
@@ -90,8 +87,8 @@ def test_the_operating_point_is_the_cheapest_that_is_safe():
     routed[:40, 1, 1] = 0
     assert cheapest_safe_point(routed, baseline, 0.01) == (2, None)
     assert cheapest_safe_point(routed[:, [1, 3]], baseline, 0.01) == (None, None)
-    point, more = cheapest_safe_point(routed[:50], baseline[:50], 0.01)
-    assert point is None and loss_bound(np.zeros(50 + more)) <= 0.01 < loss_bound(np.zeros(50))
+    point, more = cheapest_safe_point(routed[:50, [2]], baseline[:50], 0.01)
+    assert point is None and loss_bound(np.zeros(50 + more)) <= 0.01 < loss_bound(np.zeros(40 + more))
 
 
 @pytest.mark.parametrize("tasks", [20, 150, 1000])
