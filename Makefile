@@ -4,13 +4,16 @@ BIN := .venv/bin
 FOLDERS := core envs routers data_pipeline eval training cli configs
 FILES := $(sort $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*'))
 
-.PHONY: demo compare test lint install
+.PHONY: demo compare bench test lint install
 
 demo: install
 	$(BIN)/effort-router run demo
 
 compare: install
 	$(BIN)/effort-router run compare
+
+bench: install
+	$(BIN)/python benchmarks/bench.py $(LOG)
 
 test: install
 	$(BIN)/pytest -q

@@ -2,20 +2,19 @@
 
 import json
 import random
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
-from effort_router.core.episode import Environment, Outcome
-from effort_router.core.messages import Message, Tool
+from effort_router.core.config import Config
+from effort_router.core.messages import tool_call
+from effort_router.core.recipes import load_config
+from effort_router.core.records import Trajectory
 from effort_router.envs.builtin.shop import POLICY, TOOLS
 from effort_router.envs.builtin.tasks import PRODUCTS, REQUESTS
-from effort_router.envs.suite import Suite
 
 QWEN3_1_7B = {
     "num_hidden_layers": 28,
@@ -26,6 +25,7 @@ QWEN3_1_7B = {
     "head_dim": 128,
     "vocab_size": 151_936,
 }
+RATIONALE_TOKENS = 100
 # One token each, and four characters with the space, which is about what JSON and English average.
 WORDS = [word for word in PRODUCTS if len(word) == 3] + ["the", "and", "for", "box", "bag", "day", "new", "old"]
 
@@ -54,23 +54,23 @@ def save_random_qwen3(folder: Path, shape: dict[str, int]) -> None:
         Qwen3ForCausalLM(config).bfloat16().save_pretrained(folder)
 
 
-class _Wordy(Environment):
-    def __init__(self, environment: Environment, tokens: int) -> None:
-        self._environment = environment
-        self._tokens = tokens
-
-    async def start(self) -> tuple[list[Message], list[Tool]]:
-        return await self._environment.start()
-
-    async def step(self, action: Message) -> Outcome:
-        outcome = await self._environment.step(action)
-        return replace(outcome, messages=[self._padded(x) if x["role"] == "tool" else x for x in outcome.messages])
-
-    def _padded(self, message: Message) -> Message:
-        result: dict[str, Any] = json.loads(message["content"])
-        return {**message, "content": json.dumps({**result, "log": filler(random.Random(str(result)), self._tokens)})}
+def recipe_config(recipe: str, *settings: str) -> Config:
+    """A full-size recipe on the simulated backbone."""
+    simulated = ["backbone.model=simulated", "backbone.base_url=null", f"router.rationale_tokens={RATIONALE_TOKENS}"]
+    return load_config(recipe, [*simulated, *settings])
 
 
-def with_long_results(suite: Suite, tokens: int) -> Suite:
-    """The help desk with `tokens` more in every tool result."""
-    return replace(suite, open=lambda task, context: _Wordy(suite.open(task, context), tokens))
+def generated_episodes(count: int) -> list[Trajectory]:
+    """Shaped like τ-bench's airline log: about 12 steps, half of them calls with long results."""
+    rng, episodes = random.Random(0), []
+    for number in range(count):
+        messages = [{"role": "user", "content": filler(rng, 30)}]
+        for step in range(rng.randint(6, 18)):
+            if rng.random() < 0.5:
+                call = tool_call(str(step), "look_up", {"about": filler(rng, 20)})
+                result = {"role": "tool", "tool_call_id": str(step), "content": filler(rng, rng.randint(50, 500))}
+                messages += [{"role": "assistant", "content": None, "tool_calls": [call]}, result]
+            else:
+                messages += [{"role": role, "content": filler(rng, n)} for role, n in (("assistant", 80), ("user", 30))]
+        episodes.append(Trajectory(str(number), True, messages))
+    return episodes

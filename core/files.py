@@ -16,7 +16,7 @@ from effort_router.core.errors import UserError
 
 T = TypeVar("T")
 
-_VISIBLE = re.compile(r"[^\s\ufeff]")
+_NEXT = re.compile(r"[^\s,\ufeff]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -30,43 +30,32 @@ def read_text(path: Path) -> str:
 
 
 def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object of a JSONL file with its line number."""
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
+    """Each object of a file that holds one per line, a list of them or just one, with the line that it starts on."""
+    text, decoder = read_text(path), json.JSONDecoder()
+    start = end = 0
+    line, in_list = 1, False
+
+    def refusal(problem: str) -> UserError:
+        return UserError(f"{path}, line {line}: expected one JSON object per line, or a list of them ({problem})")
+
+    while found := _NEXT.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        if found[0] == ("]" if in_list else "["):
+            in_list, end = not in_list, start + 1
             continue
         try:
-            value = json.loads(line)
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise UserError(
-                f"{path}, line {number}: expected one JSON object per line ({error.msg}, column {error.colno})"
-            ) from None
-        if not isinstance(value, dict):
-            raise UserError(f"{path}, line {number}: expected one JSON object per line, not a {type(value).__name__}")
-        yield number, value
-
-
-def json_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of a file that holds one, a list of them, or one per line, with its place."""
-    text, decoder, end, line = read_text(path), json.JSONDecoder(), 0, 1
-    while found := _VISIBLE.search(text, end):
-        line += text.count("\n", end, found.start())
-        try:
-            value, end = decoder.raw_decode(text, found.start())
-        except json.JSONDecodeError as error:
-            raise UserError(
-                f"{path}, line {error.lineno}: not valid JSON ({error.msg}, column {error.colno})"
-            ) from None
+            raise refusal(f"{error.msg}: line {error.lineno}, column {error.colno}") from None
         except RecursionError:
-            raise UserError(f"{path}, line {line}: the JSON is nested too deeply") from None
-        if _SURROGATE.search(text, found.start(), end):  # half an emoji, where a logger cut a text short
+            raise refusal("it is nested too deeply") from None
+        if not isinstance(value, dict):
+            raise refusal(f"found a {type(value).__name__}")
+        if _SURROGATE.search(text, start, end):  # perhaps half an emoji, where a logger cut a text short
             value = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-        listed = enumerate(value, start=1) if isinstance(value, list) else [(0, value)]
-        for number, record in listed:
-            place = f"record {number}" if number else f"line {line}"
-            if not isinstance(record, dict):
-                raise UserError(f"{path}, {place}: expected a JSON object, not a {type(record).__name__}")
-            yield place, record
-        line += text.count("\n", found.start(), end)
+        yield line, value
+    if in_list:
+        raise refusal("the list is never closed, so the file may be cut short")
 
 
 def is_hub_id(source: str) -> bool:

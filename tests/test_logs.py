@@ -215,8 +215,9 @@ def test_a_hub_dataset_is_read_through_the_real_client(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"messages": []}\n\n{"messages": [{"role": "MARKER', "line 3: not valid JSON"),
-        ('[{"messages": [{"role": "MARKER"}]}]', "record 1: message 1 has a role other than"),
+        ('{"messages": []}\n\n{"messages": [{"role": "MARKER', "line 3: expected one JSON object"),
+        ('[{"messages": []},', "the list is never closed"),
+        ('[{"messages": []}, {"messages": [{"role": "MARKER"}]}]', "record 2: message 1 has a role other than"),
         ('{"messages": [{"content": "MARKER"}]}', "line 1: role is missing"),
         ('{"messages": ["MARKER"]}', "wrong shape"),
         ('{"messages": [{"role": "tool", "content": "MARKER"}]}', "no call is waiting"),

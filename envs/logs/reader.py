@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from effort_router.core.errors import UserError
-from effort_router.core.files import is_hub_id, json_records
+from effort_router.core.files import is_hub_id, json_lines
 from effort_router.core.messages import Message, Tool, action_positions, line_of, text_of
 from effort_router.core.records import Trajectory
 from effort_router.envs.logs.chat import clean_messages, clean_tools
@@ -73,7 +73,7 @@ def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None) -> 
 
 
 def read_tools(path: Path) -> list[Tool]:
-    listed = [each for _, record in json_records(path) for each in record.get("tools") or [record]]
+    listed = [each for _, record in json_lines(path) for each in record.get("tools") or [record]]
     try:
         tools = clean_tools(listed)
     except MALFORMED:
@@ -102,7 +102,8 @@ def _files(source: str | Path) -> list[Path]:
 
 def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     if path.suffix.lower() != ".parquet":
-        yield from json_records(path)
+        for number, (line, record) in enumerate(json_lines(path), start=1):
+            yield f"line {line}" if line >= number else f"record {number}", record  # a list may be all on one line
         return
     import pyarrow.parquet
 

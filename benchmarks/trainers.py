@@ -1,0 +1,112 @@
+"""SFT and GRPO speed of one recipe on given episodes, with the peak memory on a GPU.
+
+Match rates are made up, since only time is measured. Rollouts replay the episodes, so no backbone time is counted.
+"""
+
+import gc
+import itertools
+import random
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import torch
+from workload import RATIONALE_TOKENS, filler, recipe_config
+
+from effort_router.cli.stages import run_stage
+from effort_router.core.episode import Attempt, run_episode
+from effort_router.core.files import read_jsonl, write_json, write_jsonl
+from effort_router.core.messages import action_positions, text_of
+from effort_router.core.records import Episode, Evidence, Objective, Rationale, Step, Trajectory
+from effort_router.envs.experiment import Experiment, open_experiment
+from effort_router.envs.logs.references import task_of
+from effort_router.envs.replay import StepReplay
+from effort_router.envs.suite import Suite
+from effort_router.routers.rows import Branch
+from effort_router.routers.session import Session
+
+
+@dataclass(frozen=True)
+class Finished(Branch):
+    """A rationale that ran to its full length. It would otherwise end its episode as malformed."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "close", ())
+
+
+def _write_labels(experiment: Experiment, episodes: Sequence[Trajectory]) -> None:
+    rng, folder = random.Random(0), experiment.dir
+    steps = [
+        Step(
+            each.task_id,
+            at,
+            {x: Evidence(3, rng.randint(0, 3), 0, 10**n, 1e-6, 1000) for n, x in enumerate(experiment.levels)},
+            "low",
+        )
+        for each in episodes
+        for at in action_positions(each.messages)
+    ]
+    with folder.running("collect"):
+        write_json(folder.splits, {name: [task.id for task in tasks] for name, tasks in experiment.splits.items()})
+        write_jsonl(folder.trajectories, episodes)
+    with folder.running("label"):
+        write_jsonl(folder.steps, steps)
+        write_json(folder.objective, Objective(1, 1, [1e-6, 2e-6, 3e-6], len(steps) / len(episodes), "high"))
+    with folder.running("rationales"):
+        texts = (Rationale(x.task_id, x.at, "low", filler(rng, RATIONALE_TOKENS), "teacher") for x in steps)
+        write_jsonl(folder.rationales, texts)
+
+
+def training_speed(
+    recipe: str, settings: Sequence[str], episodes: Sequence[Trajectory], tasks: int, group: int
+) -> dict[str, float]:
+    """SFT makes one pass over the episodes. GRPO makes one step, of `tasks` of them with `group` rollouts each."""
+    grpo = {
+        "rollouts": "replay",
+        "task_filter": "null",
+        "batch_size": tasks,
+        "group_size": group,
+        "epochs": 0.999 * tasks / len(episodes),
+    }
+    numbers, figures = itertools.count(), {}
+
+    async def apart(attempt: Attempt) -> tuple[Episode, Trajectory]:
+        """Replayed rollouts would share all their tokens, as live ones do not. Here they share none."""
+        trajectory, steps = experiment.labelled[attempt.task_id]
+        messages = list(trajectory.messages)
+        messages[steps[0].at - 1] = {"role": "user", "content": f"{next(numbers)} {text_of(messages[steps[0].at - 1])}"}
+        table = StepReplay(replace(trajectory, messages=messages), steps)
+        return await run_episode(attempt, table, table, replace(experiment.suite.rules, max_steps=len(steps)))
+
+    def full_length(session: Session, *arguments: object) -> None:
+        start(session, *arguments)
+        session._encoder.end = -1
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = recipe_config(
+            recipe, *settings, f"run_dir={folder}", "sft.epochs=1", *(f"grpo.{k}={v}" for k, v in grpo.items())
+        )
+        listed = [task_of(each) for each in episodes]
+        suite = Suite.of(
+            config, "episodes", listed, None, splits={"train": listed, "validation": listed[:1], "test": []}
+        )
+        with open_experiment(config, suite) as experiment:
+            _write_labels(experiment, episodes)
+            start = Session.__init__
+            for stage in ("sft", "grpo"):
+                gc.collect()
+                if torch.cuda.is_available():
+                    torch.cuda.empty_cache()
+                    torch.cuda.reset_peak_memory_stats()
+                with (
+                    mock.patch("effort_router.routers.session.Branch", Finished),
+                    mock.patch.object(Session, "__init__", full_length),
+                    mock.patch.object(experiment, "replay", apart),
+                ):
+                    run_stage(experiment, stage)
+                steps = read_jsonl(experiment.dir.metrics[stage], dict)
+                figures[stage] = sum(step["items"] for step in steps) / sum(step["seconds"] for step in steps)
+                if torch.cuda.is_available():
+                    figures[f"{stage}_peak_gib"] = torch.cuda.max_memory_reserved() / 2**30
+    return figures
