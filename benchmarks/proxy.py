@@ -1,11 +1,13 @@
 """What `effort-router serve` adds to a request, beyond the router's own time.
 
-    python benchmarks/proxy.py [CHECKPOINT]
+    python benchmarks/proxy.py [CHECKPOINT] [--soak]
 
 The callers, the proxy and the upstream are three processes on loopback. Each load is played against the upstream
 directly and through the proxy. With no checkpoint the router is two layers of random weights.
+`--soak` plays one load over and over, for about ten minutes, until every cache is full and memory stops growing.
 """
 
+import argparse
 import asyncio
 import json
 import multiprocessing
@@ -46,10 +48,11 @@ LOADS = {
     "one_at_a_time": Load(20, 1),
     "one_at_a_time_streamed": Load(20, 1, stream=True),
     "200_at_once": Load(200, 200, steps=6, model_seconds=2),
-    "200_at_once_instant_upstream": Load(400, 200),
+    "200_at_once_instant_upstream": Load(400, 200),  # saturates the proxy, so what is added is mostly queueing
     "500_steps": Load(1, 1, steps=40, earlier_steps=460),
     "1_mb_observation": Load(40, 1, steps=1, observation_tokens=250_000),
 }
+SOAK = {f"soak_{index}": Load(2000, 200) for index in range(12)}
 
 
 def upstream(listener: socket.socket) -> None:
@@ -137,14 +140,14 @@ def main_thread_seconds(process: psutil.Process) -> float:
     return thread.user_time + thread.system_time
 
 
-def measure(checkpoint: str, direct: str) -> None:
+def measure(checkpoint: str, direct: str, loads: dict[str, Load]) -> None:
     command = [sys.executable, "-c", "from effort_router.cli.main import app; app()", "serve", checkpoint]
     options = ["--upstream", direct, "--model", MODEL, "--port", "0"]
     with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as proxy:
         try:
             url = next(line for line in proxy.stderr or [] if line.startswith("Routing")).split()[3]
             process = psutil.Process(proxy.pid)
-            for name, load in LOADS.items():
+            for name, load in loads.items():
                 faults: Counter[str] = Counter()
                 without, _ = asyncio.run(play(direct, name, load, faults))
                 start, cpu = time.perf_counter(), main_thread_seconds(process)
@@ -164,9 +167,14 @@ def measure(checkpoint: str, direct: str) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", nargs="?")
+    parser.add_argument("--soak", action="store_true")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as port:
         server = multiprocessing.Process(target=upstream, args=(port,), daemon=True)
         server.start()
-        if not sys.argv[1:]:
+        if not arguments.checkpoint:
             save_router(Path(scratch))
-        measure(sys.argv[1] if sys.argv[1:] else scratch, f"http://127.0.0.1:{port.getsockname()[1]}/v1")
+        url = f"http://127.0.0.1:{port.getsockname()[1]}/v1"
+        measure(arguments.checkpoint or scratch, url, SOAK if arguments.soak else LOADS)

@@ -1,11 +1,11 @@
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
 
 import pytest
+import safetensors.torch
 import yaml
 from conftest import cli, serving, write_lines
 from hub_stand_in import TOKEN, Repo, hub_app
@@ -64,9 +64,7 @@ def test_the_cards_example_runs_and_the_published_router_decides_identically(hub
 
     example = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
     more = f"import json; print(json.dumps([[x.level, x.scores] for x in router.route_many({ASKS!r}, 100)]))"
-    done = subprocess.run(
-        [sys.executable, "-c", example + more], capture_output=True, text=True, cwd=tmp_path, env=os.environ
-    )
+    done = subprocess.run([sys.executable, "-c", example + more], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     local = load_router(run)
     first, second = done.stdout.splitlines()
@@ -88,13 +86,15 @@ def test_no_text_path_or_address_of_the_users_is_published(hub, small, base, tmp
         for level, cost in (("/home/MARKER/small", 1), ("<b>big|", 2))
     ]
     file, run = write_lines(tmp_path / "MARKER.jsonl", rows), tmp_path / "MARKER-run"
-    cli("run", "recorded", *small, f"env.path={file}", f"run_dir={run}", "backbone.base_url=http://127.0.0.1:1/MARKER")
+    settings = [f"env.path={file}", f"run_dir={run}", "backbone.base_url=http://127.0.0.1:1/MARKER"]
+    cli("run", "recorded", *small, *settings, "router.lora_rank=2")
     edit(run / "router" / "tokenizer_config.json", lambda x: x.update(name_or_path=str(base), vocab_file=str(file)))
     params = {"metadata": {"team_token": "MARKER"}, "api_base": "http://MARKER.internal/v1", "thinking_token_budget": 5}
     edit(run / "router" / "routing.json", lambda x: x["level_specs"][1].update(params=params))
     cli("publish", run, "me/router", "--data", "Ours, CC0")
 
     files = hub["me/router"].files
+    assert not any("lora" in name for name in safetensors.torch.load(files["model.safetensors"]))
     for name, content in files.items():
         assert not any(text.encode() in content for text in ("MARKER", str(tmp_path.parent), "127.0.0.1:1/")), name
     routing, card = json.loads(files["routing.json"]), files["README.md"].decode()

@@ -73,6 +73,7 @@ def model_card(facts: Facts) -> str:
         "A router made with effort-router. It reads an LLM agent's conversation and chooses the level, such as the "
         "reasoning effort, for the next step. It is not a chat model.",
         *([simulated] if routing.simulated else []),
+        "## About",
         markdown(_about(facts)),
         markdown(_levels(routing)),
         "## Results" + (" (simulated backbone)" if routing.simulated else ""),
@@ -141,9 +142,14 @@ decision = router.route([{{"role": "user", "content": "Please cancel my last ord
 print(decision.level, decision.scores)
 ```"""
     serve = f"effort-router serve {facts.repo_id} --upstream http://127.0.0.1:8000/v1 --model {shlex.quote(model)}"
+    unsaid = [spec.name for spec in facts.routing.level_specs if not (spec.model or spec.params)]
+    advice = (
+        "The recorded runs gave only the levels' names. Unless those are efforts, add `--level NAME=MODEL` for each."
+    )
     return [
         "With effort-router installed; loading runs no code from this repository:",
         python,
         "Or in front of an OpenAI-compatible server, with the agent's base URL set to `http://127.0.0.1:8100/v1`:",
         f"```sh\n{serve} --port 8100\n```",
+        *([advice] if unsaid else []),
     ]

@@ -84,6 +84,8 @@ def _choose(run_dir: Path, stage: str | None) -> tuple[str, Path, Results | None
         raise UserError(f"{run_dir} is not a run directory")
     done = read_json(run_dir / "run.json", _Progress).done
     results = read_json(run_dir / "results.json", Results) if "eval" in done else None
+    if results and results.folds:
+        raise UserError(f"{run_dir} is a cross-validation, which has no one router; run without folds")
     chosen = results.deployment.checkpoint if results else None
     if chosen and stage in (None, chosen):
         return chosen, run_dir / "router", results
