@@ -5,7 +5,6 @@ env:
 router:
   base: HuggingFaceTB/SmolLM2-135M-Instruct
   layers: 6
-  pooling: true
   train_embeddings: false
   rationale: none
   view: {window: 2048, task_tokens: 256, action_tokens: 48, observation_tokens: 128}

@@ -243,15 +243,13 @@ def test_import_overwrites_neither_its_input_nor_a_folder(tmp_path):
 
 
 def test_imported_successes_replace_phase_1_given_their_tools(tmp_path):
-    cli("collect", "demo", "env.tasks=60", "seed=1", f"run_dir={tmp_path / 'other'}")
+    cli("collect", "demo", "env.tasks=90", "seed=1", f"run_dir={tmp_path / 'other'}")
     logs = [
         x | {"task_id": f"old-{n}", "tools": []}
         for n, x in enumerate(read_lines(tmp_path / "other" / "trajectories.jsonl"))
     ]
-    failed, overlapping = (
-        logs[0] | {"task_id": "failed", "success": False},
-        [logs[0] | {"task_id": f"desk-{n}"} for n in range(20)],
-    )
+    failed = logs[0] | {"task_id": "failed", "success": False}
+    overlapping, logs = [x | {"task_id": f"desk-{n}"} for n, x in enumerate(logs[:20])], logs[20:]
     path = write_lines(tmp_path / "logs.jsonl", [*logs, failed, *overlapping])
     arguments = ["demo", "env.tasks=20", f"collect.path={path}", f"run_dir={tmp_path / 'run'}"]
     assert "have no tool schemas" in cli("collect", *arguments, code=1).stderr
