@@ -135,7 +135,7 @@ def test_any_other_action_is_the_agent_s_mistake(action):
 def test_tasks_that_change_the_sites_run_only_after_a_reset(stand_in, monkeypatch):
     suite = suite_of()
     assert [task.id for task in suite.tasks] == ["1", "2"]
-    assert suite.notes[0].startswith("1 of 3 tasks change the sites")
+    assert suite.notes[0].startswith("1 of 3 tasks are graded on")
     with pytest.raises(UserError, match="has no task '3'"):
         suite_of("env.browser.names=[3]")
     monkeypatch.setenv("WA_FULL_RESET", SITES[0])

@@ -1,12 +1,13 @@
 import asyncio
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 from conftest import cli, read_lines, write_lines
 from scripted import call, context, play, say, scripted
 
-from effort_router.core.errors import UserError
+from effort_router.core.errors import Crash, TooLong, UserError
 from effort_router.core.recipes import load_config
 from effort_router.envs.suite import load_suite
 
@@ -92,6 +93,15 @@ def test_a_long_document_is_read_in_parts_and_mistakes_are_explained(files):
         "Error: query is missing",
         "Error: there is no tool browse; the tools are search_corpus, open_document",
     ]
+
+
+def test_a_prompt_too_long_for_the_judge_is_not_the_agent_s_failure(files):
+    async def is_correct(*texts):
+        raise TooLong("context length")
+
+    with pytest.raises(Crash) as caught:
+        asyncio.run(play(suite_of(*files), "0", [say("1800")], context(judge=SimpleNamespace(is_correct=is_correct))))
+    assert caught.type is Crash
 
 
 def test_half_an_emoji_does_no_harm(files, tmp_path):

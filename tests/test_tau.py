@@ -168,4 +168,6 @@ def test_real_airline_episodes_replay_to_their_recorded_rewards():
     assert (len(results), sum(episode.success for episode, _ in results)) == (200, 84)
     assert sorted(episode.ending for episode, _ in results) == ["finished"] * 195 + ["step_limit"] * 5
     for record, (_, trajectory) in zip(records, results, strict=True):
-        assert [x["content"] for x in trajectory.messages] == [x["content"] for x in record["traj"]]
+        # The package has renamed one field of its addresses since these were recorded.
+        recorded = [x["content"] and x["content"].replace('"province":', '"state":') for x in record["traj"]]
+        assert [x["content"] for x in trajectory.messages] == recorded

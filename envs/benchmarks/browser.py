@@ -108,7 +108,7 @@ def _choose(tasks: list[WebTask], settings: BrowserConfig) -> tuple[list[WebTask
     chosen = [task for task in named if settings.reset or not task.changes_sites]
     if len(chosen) == len(named):
         return chosen, []
-    left_out = f"{len(named) - len(chosen)} of {len(named)} tasks change the sites"
+    left_out = f"{len(named) - len(chosen)} of {len(named)} tasks are graded on the sites' state"
     return chosen, [f"{left_out}, and are left out because env.browser.reset is off."]
 
 

@@ -66,6 +66,7 @@ class BrowserProcess:
             stdout=PIPE,
             stderr=DEVNULL,
             limit=LONGEST_LINE,
+            start_new_session=True,  # or Ctrl-C would crash the episodes in flight
         )
 
     async def close(self) -> None:

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from effort_router.core.episode import Environment, Outcome
-from effort_router.core.errors import Crash, UserError
+from effort_router.core.errors import Crash, TooLong, UserError
 from effort_router.core.files import parse
 from effort_router.core.messages import Conversation, Message, Tool
 from effort_router.core.progress import note
 from effort_router.core.records import Task
 from effort_router.envs.suite import Context, Opener
+
+_ANY_TURN = {"role": "user", "content": ""}  # system messages alone are no conversation, but may follow a step
 
 
 def with_place(error: BaseException) -> str:
@@ -25,6 +27,8 @@ def with_place(error: BaseException) -> str:
 def crashing() -> Iterator[None]:
     try:
         yield
+    except TooLong as error:  # the backbone's would count as the agent's failure
+        raise Crash(f"a prompt to the user's or the judge's model was too long: {error}") from error
     except (Crash, UserError):
         raise
     except Exception as error:
@@ -55,7 +59,7 @@ class Guarded(Environment):
         if not isinstance(outcome, Outcome):
             raise UserError(f"step() returned a {type(outcome).__name__}, not an Outcome")
         messages = parse(list[Message], outcome.messages, "step()'s messages")
-        parse(Conversation, {"messages": [action, *messages]}, "step()")
+        parse(Conversation, {"messages": [*messages, _ANY_TURN]}, "step()")
         if outcome.success is None:
             return Outcome(messages)
         success = parse(float, outcome.success, "step()'s success")
