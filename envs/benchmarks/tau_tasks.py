@@ -8,7 +8,7 @@ from typing import Any
 
 from effort_router.core.config import Config
 from effort_router.core.errors import UserError
-from effort_router.core.files import json_records, parse
+from effort_router.core.files import json_lines, parse
 from effort_router.core.records import Task
 from effort_router.core.splits import Splits, prompt_key, split_tasks
 
@@ -85,8 +85,8 @@ def _read_tasks(path: Path, world: Any, domain: str, twins: Twins) -> dict[str, 
 
     originals: dict[str, Any] = {}
     copies = []
-    for place, row in json_records(path):
-        where = f"{path}, {place}"
+    for number, row in json_lines(path):
+        where = f"{path}, line {number}"
         original = parse(Original, row, where)
         if not original.instruction.strip():
             raise UserError(f"{where}: the instruction is empty")
@@ -95,7 +95,7 @@ def _read_tasks(path: Path, world: Any, domain: str, twins: Twins) -> dict[str, 
         if unknown := [action.name for action in original.actions if action.name not in world.tools_map]:
             raise UserError(f"{where}: τ-bench {domain} has no tool {unknown[0]!r}")
         if twin := twins.of(original):
-            copies.append(f"{place} is test task {twin}")
+            copies.append(f"line {number} is test task {twin}")
         originals[f"file-{len(originals)}"] = original
     if not originals:
         raise UserError(f"{path} holds no tasks")
