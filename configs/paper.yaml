@@ -5,6 +5,8 @@ backbone:
   params: {temperature: 1}
 label:
   rule: unanimous
+  lazy: false
+  keep_unreliable: true
 objective:
   target: label
 router:

@@ -37,8 +37,8 @@ def episode(success, ending="finished"):
 
 
 def test_our_reward_charges_backbone_and_router_whatever_the_outcome():
-    assert [ledger_reward(episode(x), OBJECTIVE, False) for x in (1, 0)] == pytest.approx([0.75, -0.25])
-    assert ledger_reward(episode(0, "malformed"), OBJECTIVE, False) == pytest.approx(-1.25)
+    assert [ledger_reward(episode(x), OBJECTIVE, False, 0.01) for x in (1, 0)] == pytest.approx([0.75, -0.25])
+    assert ledger_reward(episode(0, "malformed"), OBJECTIVE, False, 0.01) == pytest.approx(-1.45)
 
 
 def test_the_papers_reward_charges_levels_on_success_only():

@@ -6,15 +6,15 @@ from effort_router.core.config.training import GrpoConfig
 from effort_router.core.records import Episode, Objective
 
 
-def ledger_reward(episode: Episode, objective: Objective, replayed: bool) -> float:
+def ledger_reward(episode: Episode, objective: Objective, replayed: bool, rationale_usd: float) -> float:
     """Success minus λ times all that was spent, failures and the router's own prefill and decode included.
 
     A replayed episode earns κ for each match, so its reward is the sum of its steps' utilities, less switching and
-    the router. A malformed answer ends an episode early, so it is also charged a mean episode at the dearest level:
-    otherwise it would be a cheap way out.
+    the router. A malformed answer ends an episode early, so it is also charged a mean episode at the dearest level
+    with the longest rationales: otherwise it would be a cheap way out.
     """
     earned = episode.success * (objective.step_weight * len(episode.levels) if replayed else 1)
-    fine = max(objective.step_usd) * objective.mean_steps if episode.ending == "malformed" else 0
+    fine = (max(objective.step_usd) + rationale_usd) * objective.mean_steps if episode.ending == "malformed" else 0
     return earned - objective.cost_weight * (episode.ledger.usd + fine)
 
 

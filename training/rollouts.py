@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 
 from effort_router.core.config import Config
 from effort_router.core.episode import Attempt
+from effort_router.core.ledger import MILLION
 from effort_router.core.records import Episode
 from effort_router.core.seeds import seed_of
 from effort_router.data_pipeline.labelled import read_labelled
@@ -96,4 +97,5 @@ class Actor:
             return float("nan")
         if config.reward == "paper":
             return paper_reward(episode, config, self._routing.levels)
-        return ledger_reward(episode, objective, self._replays)
+        rationale_usd = self._routing.rationale_tokens * self._routing.price.output / MILLION
+        return ledger_reward(episode, objective, self._replays, rationale_usd)

@@ -1,5 +1,7 @@
 """Rollouts on a vLLM server. TRL sends it the weights before each step, and the remote reader asks it for logits."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +14,14 @@ from effort_router.core.errors import UserError
 from effort_router.routers.model import RouterModel
 from effort_router.routers.remote import RemoteReader
 from effort_router.routers.routing import Routing
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # TRL's client raises nothing narrower
+        raise UserError(f"grpo.vllm: {error}") from None
 
 
 class VllmReader(RemoteReader):
@@ -35,7 +45,7 @@ class VllmReader(RemoteReader):
         )
         self._model = model.to(accelerator.device).requires_grad_(False)
         self._accelerator = accelerator
-        try:
+        with _explained():
             self._server = VLLMGeneration(
                 model.lm,
                 accelerator,
@@ -45,8 +55,6 @@ class VllmReader(RemoteReader):
                 server_timeout=config.timeout,
                 group_port=config.group_port,
             )
-        except (ImportError, OSError, RuntimeError) as error:
-            raise UserError(f"grpo.vllm: {error}") from None
 
     @torch.no_grad()
     def load_weights(self, state: dict[str, Tensor]) -> None:
@@ -54,5 +62,6 @@ class VllmReader(RemoteReader):
         self._model.plain()
         # The server must be idle while its weights change, and have the new ones before anybody plays.
         self._accelerator.wait_for_everyone()
-        self._server.sync_weights()
+        with _explained():
+            self._server.sync_weights()
         self._accelerator.wait_for_everyone()
