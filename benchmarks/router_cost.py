@@ -27,7 +27,7 @@ from effort_router.routers.learned import LearnedRouter
 
 SMALL = ["env.tasks=400", "split.validation=0.1", "split.test=0.3", "router.layers=2", "router.rationale=none"]
 QUICK = [*SMALL, "sft.epochs=0", "grpo.epochs=0.2", "grpo.learning_rate=1e-6"]
-# Short rationales need a language model that has learnt to write them, which at this size takes a random one least time.
+# The router must first learn to write, which a tiny model with a tiny vocabulary does soonest.
 WRITER = [
     "env.tasks=160", "split.validation=0.1", "split.test=0.2", "router.layers=2", "router.train_embeddings=true",
     "router.rationale=before", "router.rationale_tokens=64", "sft.warm_start=false", "sft.learning_rate=5e-3",

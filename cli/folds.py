@@ -6,6 +6,7 @@ from dataclasses import replace
 from effort_router.core.progress import note
 from effort_router.core.splits import fold_tasks
 from effort_router.envs.experiment import Experiment
+from effort_router.envs.logs.references import digest_of
 from effort_router.eval.evaluate import report_folds
 
 
@@ -15,7 +16,8 @@ def cross_validate(experiment: Experiment, folds: int, run: Callable[[Experiment
     folders = []
     for number, splits in enumerate(fold_tasks(suite.tasks, config.split, folds, config.seed), start=1):
         note(f"Fold {number} of {folds}")
-        part = replace(suite, splits=splits, digest=f"{suite.digest} fold {number} of {folds}")
+        digest = digest_of([suite.digest, [[task.id for task in tasks] for tasks in splits.values()]])
+        part = replace(suite, splits=splits, digest=digest, bought_in=None)
         with experiment.within(f"fold-{number}", config.model_copy(update={"folds": None}), part) as fold:
             run(fold)
             folders.append(fold.dir.path)

@@ -30,14 +30,18 @@ def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -
     config = load_config(source, overrides)
     if config.folds and only not in (None, "eval"):
         raise UserError(f"folds goes with `run` or `eval`, which run every stage in each fold, not with `{only}`")
+    if config.folds and config.env.kind == "logs":  # held-out steps need every sample, and each step is held out once
+        config = config.model_copy(update={"label": config.label.model_copy(update={"lazy": False})})
     with open_experiment(config) as experiment:
         note(f"Run directory {experiment.dir.path}")
         for line in experiment.suite.notes:
             note(line)
         if config.folds:
+            if experiment.suite.bought_in:  # the budget picks the tasks once, for all folds
+                _run(experiment, last=experiment.suite.bought_in)
             cross_validate(experiment, config.folds, _run)
         else:
-            _run(experiment, only)
+            _run(experiment, only or "eval", alone=bool(only))
         if config.folds or experiment.dir.is_done("eval"):
             show_results(experiment)
 
@@ -47,13 +51,14 @@ def run_stage(experiment: Experiment, stage: str) -> None:
         resolve_name(FUNCTIONS[stage])(experiment)
 
 
-def _run(experiment: Experiment, only: str | None = None) -> None:
-    stages = [only] if only else [*experiment.dir.needs("eval"), "eval"]
-    done = [] if only else list(takewhile(experiment.dir.is_done, stages))
+def _run(experiment: Experiment, last: str = "eval", alone: bool = False) -> None:
+    """Runs what is not yet done up to stage `last`, or that stage `alone`."""
+    stages = [last] if alone else [*experiment.dir.needs(last), last]
+    done = [] if alone else list(takewhile(experiment.dir.is_done, stages))
     todo = stages[len(done) :]
     # What can be found wrong now is found before any call is paid for.
-    if only:
-        experiment.dir.check_ready_for(only)
+    if alone:
+        experiment.dir.check_ready_for(last)
     if "sft" in todo:
         check_base(experiment.config.router)
     if "eval" in todo:

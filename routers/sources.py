@@ -5,7 +5,7 @@ from pathlib import Path
 
 from effort_router.core.config.training import RouterConfig
 from effort_router.core.errors import UserError
-from effort_router.core.files import read_json
+from effort_router.core.files import is_hub_id, read_json
 from effort_router.routers.routing import FILE, FORMAT, Routing
 
 # Full causal attention with the usual scaling, which is what `attention.py` computes.
@@ -56,8 +56,7 @@ def _find(source: str | Path, name: str, what: str) -> Path:
         if not (folder / name).exists():
             raise UserError(f"{source} is not a {what}: it has no {name}")
         return folder / name
-    # A mistyped path is not sent to the Hub: an id is `owner/name` with no local folder called `owner`.
-    if isinstance(source, Path) or source.count("/") != 1 or folder.parent.exists():
+    if isinstance(source, Path) or not is_hub_id(source):
         raise UserError(f"there is no {what} at {source}")
 
     from huggingface_hub import hf_hub_download

@@ -1,14 +1,17 @@
 import json
 
 import pytest
+from backbones import Server, calculating, knowing
 from conftest import cli
 from hypothesis import given
 from hypothesis import strategies as st
+from test_own_data import logs, own, questions
 
 from effort_router.core.config.training import SplitConfig
 from effort_router.core.errors import UserError
 from effort_router.core.records import Task
 from effort_router.core.splits import fold_tasks, prompt_key, split_tasks
+from effort_router.envs.logs.reader import read_logs
 
 BY_GROUP = SplitConfig(by_group=True)
 
@@ -66,3 +69,13 @@ def test_cross_validation_runs_on_a_fresh_directory_and_resumes(small, recorded_
     cli("eval", *arguments, "folds=2")
     assert (run / "fold-1" / "sft" / "model.safetensors").stat().st_mtime_ns == trained
     assert "folds goes with" in cli("sft", *arguments, "folds=2", code=1).output
+
+
+@pytest.mark.parametrize("recipe", ["questions", "logs"])
+def test_folds_share_the_tasks_that_the_budget_bought(small, tmp_path, recipe):
+    path, budget = (questions(tmp_path, 400), 0.03) if recipe == "questions" else (logs(tmp_path, 100), 0.06)
+    with Server(calculating if recipe == "questions" else knowing(read_logs([path]).trajectories)) as server:
+        settings = [*small, f"budget_usd={budget}", "sft.epochs=0", "grpo.epochs=0", "eval.points=3", "folds=2"]
+        cli("run", *own(recipe, path, server, *settings))
+    bought, results = (json.loads((tmp_path / "run" / f"{name}.json").read_text()) for name in ("bought", "results"))
+    assert server.usd <= budget and results["tasks"]["test"] == len(bought["tasks"])
