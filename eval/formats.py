@@ -1,6 +1,7 @@
 """How figures and policies are written, in the terminal and the report alike."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Self
 
 from effort_router.eval.statistics import Estimate
@@ -43,8 +44,10 @@ def count(tokens: float | None) -> str:
     return "unknown" if tokens is None else f"{tokens:,.0f}"
 
 
-def per_thousand(usd_per_task: float | None) -> str:
-    if usd_per_task is None:
-        return "unknown"
-    usd = 1000 * usd_per_task
-    return f"{usd:,.2f}" if usd >= 1 else f"{usd:.3g}"
+def per_thousand(usd_per_task: float) -> str:
+    return dollars(1000 * usd_per_task)
+
+
+def dollars(usd: float) -> str:
+    """To the cent, or to three digits where that is finer, and never with an exponent."""
+    return f"{usd:,.2f}" if usd >= 1 else f"{Decimal(f'{usd:.3g}'):f}"

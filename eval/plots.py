@@ -127,6 +127,13 @@ def cost_split(axes: Axes, results: Results) -> None:
     for label, (part, key, colour) in COST_PARTS.items():
         stack(np.array([getattr(getattr(each.ledger, part), key) or 0 for _, each in rows]), label, colour)
     stack(np.array([each.usd for _, each in rows]) - left, "not split by its source", "0.6")
+    for row, (_, each) in enumerate(rows):  # a small router's share is too thin to see
+        if each.ledger.router.usd:
+            share = each.ledger.router.usd / each.usd
+            axes.text(
+                1000 * each.usd, row, f" router {share:.1%}" if share > 0.001 else " router <0.1%", va="center", size=8
+            )
+    axes.set_xlim(0, 1000 * max(each.usd * (1.4 if each.ledger.router.usd else 1.02) for _, each in rows) or 1)
     axes.set_yticks(range(len(rows)), [_short(name) for name, _ in rows])
     axes.invert_yaxis()
     axes.set_xlabel("$ per 1,000 tasks")
@@ -155,9 +162,9 @@ def training_curve(axes: Axes, name: str, values: list[float]) -> None:
     steps = np.arange(1, len(values) + 1)
     axes.plot(steps, values, ".", color="#9ecae1", ms=4, label="each step")
     smooth = np.convolve(values, np.ones(window) / window, "valid")
-    axes.plot(steps[window - 1 :], smooth, color="#0072b2", label=f"mean of the last {window}")
+    axes.plot(steps[window - 1 :], smooth, color="#0072b2", label=f"mean of the last {window}" * (window > 1))
     axes.set(xlabel="Optimiser step", ylabel=name)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _finish(axes, 2.6)
 
 
@@ -171,5 +178,5 @@ def eom_wealth(axes: Axes, results: Results) -> None:
             axes.plot(episodes[-1], life.wealth[-1], "x", color=colours[life.level])
     axes.axhline(0, color="0.6", lw=0.8)
     axes.set(xlabel="Training episode", ylabel="Wealth")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _finish(axes, 3, legend=[(line, _short(level)) for level, line in lines.items()])

@@ -9,7 +9,7 @@ from effort_router.core.files import replacing, write_json, write_text
 from effort_router.core.run_dir import RunDir
 from effort_router.eval import plots
 from effort_router.eval.export import as_csv, escaped, markdown
-from effort_router.eval.formats import router_name
+from effort_router.eval.formats import dollars, router_name
 from effort_router.eval.results import Results
 from effort_router.eval.summary import heading, verdict
 from effort_router.eval.tables import all_tables
@@ -35,6 +35,7 @@ def render_report(results: Results) -> str:
         verdict=verdict(results),
         tables=all_tables(results),
         plots=plots,
+        dollars=dollars,
         router_name=router_name,
         data_url=lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     )

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 COST, SUCCESS, BACKBONE_COST, SHARES = 0, 1, 2, slice(3, None)
+CHUNK = 100  # resamples that are averaged at once
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,11 @@ def bootstrap(
     names, cluster_of = np.unique(clusters, return_inverse=True)
     count, rng = len(names), np.random.default_rng(seed)
     flat = outcomes.reshape(len(outcomes), -1)
-    figures = []
-    for _ in range(resamples):
-        weights = np.bincount(rng.integers(count, size=count), minlength=count)[cluster_of]
-        figures.append(figure((weights @ flat / weights.sum()).reshape(outcomes.shape[1:])))
+    figures: list[float] = []
+    for done in range(0, resamples, CHUNK):
+        drawn = rng.integers(count, size=(min(CHUNK, resamples - done), count))
+        weights = np.array([np.bincount(each, minlength=count) for each in drawn], float)[:, cluster_of]
+        figures += map(figure, (weights @ flat / weights.sum(1, keepdims=True)).reshape(-1, *outcomes.shape[1:]))
     tail = ndtr(math.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025)) if count > 1 else 0
     low, high = np.quantile(figures, [tail, 1 - tail])
     return Estimate(float(figure(outcomes.mean(axis=0))), float(low), float(high))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from effort_router.eval.formats import Interval, Table, count, per_thousand, percent, policy_name, router_name
+from effort_router.eval.formats import Interval, Table, count, dollars, per_thousand, percent, policy_name, router_name
 from effort_router.eval.results import FEWEST_TEST_TASKS, Results, Summary, best_router
 
 
@@ -31,7 +31,7 @@ def _advice(results: Results) -> list[str]:
     chosen = results.deployment
     policy, baseline = policy_name(chosen.router, chosen.level), f"always-{chosen.baseline}"
     tolerance = f"the {100 * chosen.tolerance:g}-point tolerance"
-    saved = [f"The saved router answers {chosen.point.level}."] if chosen.point and chosen.point.level else []
+    saved = _where(results)
     if chosen.usd_per_task:
         return _within_budget(results) + saved
     if chosen.level == chosen.baseline:
@@ -52,7 +52,7 @@ def _advice(results: Results) -> list[str]:
             f"Use {baseline}. Validation tasks chose {policy}, but on test tasks it "
             + (f"lost more than {tolerance}." if lost else "saved nothing."),
             f"It {effect}.",
-            *(saved or (["The saved router keeps to validation's choice."] if chosen.point else [])),
+            *(["Test tasks never move the saved router, which keeps to validation's point."] if chosen.point else []),
         ]
     if chosen.router and not _beats_chance(results):
         first = f"No clear winner: {policy} {effect}, but has not been shown to beat a random mix of fixed levels."
@@ -89,21 +89,36 @@ def _break_even(results: Results) -> list[str]:
     chosen = results.deployment
     if not chosen.break_even_router_price:
         return []
-    charged = f"; they are charged at ${results.router_price:.3g}" if chosen.router == chosen.checkpoint else ""
-    return [f"The saving would vanish at ${chosen.break_even_router_price:.3g} per million router tokens{charged}."]
+    price = f"The saving would vanish at ${dollars(chosen.break_even_router_price)} per million router tokens"
+    if chosen.router == chosen.checkpoint and results.router_price is not None:
+        return [f"{price}; they are charged at ${dollars(results.router_price)}."]
+    return [f"{price}."]
+
+
+def _where(results: Results) -> list[str]:
+    """What router/ does, where that is not plain from the advice."""
+    chosen = results.deployment
+    lines = [f"The saved router answers {chosen.point.level}."] if chosen.point and chosen.point.level else []
+    if chosen.router and chosen.router != chosen.checkpoint:
+        lines.append(
+            f"`effort-router serve` runs only the learned router; {policy_name(chosen.router, None)} is in "
+            "`effort_router.routers.baselines`."
+        )
+    return lines
 
 
 def _within_budget(results: Results) -> list[str]:
     chosen = results.deployment
-    policy, budget = policy_name(chosen.router, chosen.level), f"the budget of ${chosen.usd_per_task:g} a task"
-    over = ", which is over it" if chosen.summary.usd > (chosen.usd_per_task or 0) else ""
+    policy, usd = policy_name(chosen.router, chosen.level), chosen.usd_per_task or 0
+    budget = f"the budget of ${dollars(usd)} a task"
+    over = ", which is over it" if chosen.summary.usd > usd else ""
     if not chosen.within_budget:
         first = f"Nothing could be shown to fit {budget}. The cheapest choice is {policy}."
     elif chosen.router and not _beats_chance(results):
         first = f"No clear winner within {budget}: {policy} did best, but may be no better than a random mix of levels."
     else:
         first = f"{'Deploy' if chosen.router else 'Use'} {policy}: it did best on validation tasks within {budget}."
-    return [first, f"On test tasks it costs ${chosen.summary.usd:.3g} a task{over}. It {_effect(results)}."]
+    return [first, f"On test tasks it costs ${dollars(chosen.summary.usd)} a task{over}. It {_effect(results)}."]
 
 
 def _across_folds(results: Results) -> list[str]:

@@ -1,7 +1,7 @@
 """The report's tables, each under the name of its CSV file."""
 
 from effort_router.core.ledger import Ledger, Usage
-from effort_router.eval.formats import Interval, Table, count, per_thousand, percent, router_name
+from effort_router.eval.formats import Interval, Table, count, dollars, per_thousand, percent, router_name
 from effort_router.eval.results import Results
 from effort_router.eval.summary import headline_tables, policies, policy_table
 
@@ -83,7 +83,7 @@ def _ledger(results: Results) -> Table:
 
 def _fitting(results: Results) -> Table:
     rows = [
-        [router_name(name), part, *_tokens(usage), f"{usage.usd:.3g}"]
+        [router_name(name), part, *_tokens(usage), dollars(usage.usd)]
         for name, ledger in results.fitting.ledgers.items()
         for part, usage in _parts(ledger)
     ]

@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from backbones import Server, knowing
 from conftest import cli, read_lines, serving, write_lines
 from fastapi import FastAPI, Request
+from test_own_data import MARKER, logs, own
 
 from effort_router.core.episode import Attempt, Decision
 from effort_router.core.errors import Crash
@@ -17,6 +19,7 @@ from effort_router.core.files import read_json
 from effort_router.core.recipes import load_config
 from effort_router.envs.builtin.environment import HelpDesk
 from effort_router.envs.experiment import open_experiment
+from effort_router.envs.logs.reader import read_logs
 from effort_router.envs.suite import load_suite
 from effort_router.eval.evaluate import evaluate, report_folds
 from effort_router.eval.export import as_csv, markdown
@@ -229,6 +232,23 @@ def test_text_task_ids_and_tool_names_are_shown_only_if_allowed(tmp_path, shown)
     )
     everything = published(tmp_path) + output.output
     assert [word in everything for word in ("This is customer", "desk-", "list_orders")] == [shown] * 3
+
+
+def test_on_logs_the_auctions_are_judged_by_agreement_and_quote_nothing(base, tmp_path):
+    path = logs(tmp_path, 20)
+    settings = [f"writer.local={base}", "sale.memory=false", "sale.plan_tokens=4", "sale.bounds=[1]", "eom.episodes=3"]
+    with Server(knowing(read_logs([path]).trajectories)) as server:
+        output = cli("run", *own("logs", path, server, "routers=[sale,eom]", "eom.prompt_tokens=3", *settings, *QUICK))
+    results = results_of(tmp_path / "run")
+    assert MARKER not in published(tmp_path / "run") + output.output and results.behaviour.examples
+    own_agreement = f"itself agrees with them {results.deployment.baseline_summary.success:.1%}"
+    assert all(words in verdict(results)[-1] for words in ("not task success", own_agreement, "serve --share"))
+
+
+@pytest.mark.parametrize(("usd", "opening"), [(1e-4, "Use always-medium: it did best"), (1e-9, "Nothing could be")])
+def test_a_budget_takes_the_tolerances_place(tmp_path, usd, opening):
+    results, _, _ = compare_recorded(tmp_path, lambda n, k: n % 3 <= k, "routers=fixed", f"baseline.usd_per_task={usd}")
+    assert verdict(results)[0].startswith(opening)
 
 
 def test_folds_are_pooled_under_their_own_choices(tmp_path):
