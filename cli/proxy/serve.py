@@ -1,6 +1,7 @@
 """`effort-router serve`: checks the options, loads the router and serves until it is told to stop."""
 
 import asyncio
+import gc
 import os
 import resource
 import signal
@@ -39,6 +40,7 @@ def serve(options: dict[str, Any]) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     with opened(settings) as (listener, steering):
+        gc.freeze()  # or every full collection would walk torch's and transformers' objects, with all streams halted
         asyncio.run(_until_stopped(listener, steering, settings))
 
 
