@@ -37,3 +37,17 @@ def sections(kind):
 def test_every_setting_is_in_the_manual():
     manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [key for x in sections(Section) for key in x.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    broken = [
+        (page.name, file, anchor)
+        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+        if not (target := page.parent / (file or page.name)).exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
