@@ -54,17 +54,12 @@ class Corpus:
         return [document for row in best if (document := self._find("row", row))]
 
     def open(self, docid: str) -> Document | None:
-        return self._find("docid", _whole(docid))
+        return self._find("docid", docid.encode(errors="replace").decode())  # SQLite refuses half an emoji
 
     def _find(self, column: str, value: str | int) -> Document | None:
         with closing(sqlite3.connect(self._index / TEXTS)) as texts:
             found = texts.execute(f"SELECT docid, text FROM documents WHERE {column} = ?", (value,)).fetchone()
         return Document(docid=found[0], text=found[1]) if found else None
-
-
-def _whole(text: str) -> str:
-    """Crawled pages can hold half an emoji, which SQLite refuses."""
-    return text.encode(errors="replace").decode()
 
 
 def _tokenize(texts: Any, return_ids: bool) -> Any:
@@ -80,9 +75,7 @@ def _build(path: Path, folder: Path, k1: float, b: float) -> None:
         for row, (where, values) in enumerate(_rows(path)):
             document = parse(Document, values, where)
             try:
-                texts.execute(
-                    "INSERT INTO documents VALUES (?, ?, ?)", (row, *map(_whole, (document.docid, document.text)))
-                )
+                texts.execute("INSERT INTO documents VALUES (?, ?, ?)", (row, document.docid, document.text))
             except sqlite3.IntegrityError:
                 raise UserError(f"{where}: an earlier document also has the docid {document.docid!r}") from None
         texts.commit()
