@@ -2,7 +2,7 @@
 
 from effort_router.core.ledger import Ledger, Usage
 from effort_router.eval.formats import Interval, Table, count, dollars, per_thousand, percent, router_name
-from effort_router.eval.results import Results
+from effort_router.eval.results import Results, Summary
 from effort_router.eval.summary import headline_tables, policies, policy_table
 
 ENDINGS = {
@@ -26,6 +26,7 @@ def all_tables(results: Results) -> dict[str, Table]:
         "pass_k": _pass_k(results),
         "curves": policy_table(results, "Each point of each curve", points),
         "ledger": _ledger(results),
+        "ares": _ares(results),
         "fitting": _fitting(results),
         "endings": _endings(results),
         "sale_shares": _shares(results, "SALE's winners, by place in the order", "Tasks", results.sale_shares),
@@ -79,6 +80,27 @@ def _ledger(results: Results) -> Table:
     ]
     header = ["Policy", "Part", "Uncached prefill", "Cached prefill", "Decode", "Seconds", "$ / 1k tasks"]
     return Table("Tokens, time and cost of a test task", header, rows)
+
+
+def _ares(results: Results) -> Table:
+    """The paper's only cost is the backbone's reasoning tokens, summed over the test tasks."""
+    tasks = results.tasks["test"]
+
+    def tokens(*means: float | None) -> str:
+        return count(None if None in means else tasks * sum(filter(None, means)))
+
+    def row(name: str, summary: Summary) -> list[str]:
+        backbone, router = summary.ledger.backbone, summary.ledger.router
+        counts = tokens(backbone.reasoning_tokens), tokens(backbone.decode_tokens)
+        costs = (dollars(tasks * part.usd) for part in (backbone, router))
+        return [name, f"{summary.success:.1%}", *counts, tokens(router.prefill_tokens, router.decode_tokens), *costs]
+
+    header = ["Policy", results.measures.capitalize(), "Backbone reasoning tokens", "Backbone decode tokens"]
+    return Table(
+        "In the Ares paper's terms, with the router's cost added: totals over one trial of the test tasks",
+        [*header, "Router tokens", "Backbone $", "Router $"],
+        [row(*each) for each in policies(results)],
+    )
 
 
 def _fitting(results: Results) -> Table:

@@ -28,6 +28,7 @@ from effort_router.eval.outcomes import read_outcomes
 from effort_router.eval.results import Results
 from effort_router.eval.statistics import COST, SUCCESS, Estimate
 from effort_router.eval.summary import verdict
+from effort_router.eval.tables import all_tables
 from effort_router.routers import load_router
 
 QUICK = ["eval.resamples=100"]
@@ -217,6 +218,10 @@ def test_markup_and_formulas_stay_text(tmp_path):
     }
     assert "'=1+1" in cells and not any(cell.startswith(("=", "@")) for cell in cells)
     assert not re.search(r"(?<!\\)<", (folder / "tables" / "all.md").read_text()) and "\x1b" not in output.stdout
+
+
+def test_the_ares_table_has_totals_and_leaves_the_unreported_unknown(rule_results):
+    assert all_tables(rule_results)["ares"].rows[2][2:5] == ["unknown", f"{80 * 81:,}", "0"]
 
 
 def test_tables_keep_numbers_as_numbers():

@@ -51,7 +51,7 @@ class SaleConfig(Section):
     fit_tasks: int = Field(120, ge=2, le=1000)
     bounds: list[PositiveFloat] = Field([0.1, 0.5, 2, 10, 50], min_length=1)
     hold_out_every: int = Field(3, ge=2)
-    search_nodes: PositiveInt = 1000
+    search_nodes: PositiveInt = 100
 
 
 class EomConfig(Section):
