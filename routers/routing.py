@@ -74,7 +74,7 @@ class Routing:
         outputs, objective = self.outputs(logits, xp), self.objective
         if self.target == "label":
             bias = LABEL_BIAS * np.log(max(cost_weight / objective.cost_weight, LEAST_LABEL_WEIGHT))
-            return outputs - float(bias / np.ptp(objective.step_usd)) * self.step_usd(logits, xp)
+            return outputs - float(bias / (np.ptp(objective.step_usd) or 1)) * self.step_usd(logits, xp)
         match_rate = (1 + xp.tanh(outputs[..., : len(self.levels)] / 2)) / 2
         return objective.step_weight * match_rate - cost_weight * self.step_usd(logits, xp)
 

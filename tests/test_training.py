@@ -1,6 +1,8 @@
 import copy
 import json
+import random
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from safetensors.torch import load_file
 from effort_router.core.config.training import GrpoConfig
 from effort_router.core.episode import Attempt
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.ledger import Ledger, Usage
+from effort_router.core.ledger import Ledger, Price, Usage
 from effort_router.core.recipes import load_config
 from effort_router.core.records import Episode, Objective
 from effort_router.data_pipeline.labelled import LabelledEpisode, read_labelled
@@ -20,6 +22,7 @@ from effort_router.envs.builtin.environment import HelpDesk
 from effort_router.envs.experiment import open_experiment
 from effort_router.routers import load_router
 from effort_router.routers.learned import LearnedRouter
+from effort_router.routers.session import Exploration
 from effort_router.routers.sources import find_checkpoint
 from effort_router.routers.weights import load_checkpoint
 from effort_router.training.actions import shared_rows
@@ -168,6 +171,25 @@ def test_sft_grpo_and_serving_read_the_same_tokens_and_the_router_is_billed_once
     assert example.row == shared.row and example.steps == len(steps) < len(example.row.marks)
     assert played.ledger.router.prefill_tokens == example.row.tokens
     assert played.ledger.router.usd == pytest.approx(example.row.tokens * routing.price.input / 1e6)
+
+
+def test_dear_reading_and_dear_switching_are_avoided(grpo):
+    opened, model, tokenizer, routing = grpo()
+    routing = replace(routing, offsets=[*routing.offsets[:-1], 0.2])  # reading on is thought to gain a little
+    reader = LearnedRouter.in_process(model, tokenizer, routing).reader
+
+    def totals(**changed):
+        router = LearnedRouter(reader, tokenizer, replace(routing, **changed))
+        sessions = [router.start(None, Exploration(0.05, 0, random.Random(seed))) for seed in range(8)]
+        attempts = [Attempt(f"desk-{at}", "r", session, 0) for at, session in enumerate(sessions)]
+        episodes = [episode for episode, _ in experiment.map(experiment.attempt, attempts, None)]
+        more = sum(choice.option == 3 for session in sessions for choice in session.choices)
+        return more, sum(a != b for episode in episodes for a, b in pairwise(episode.levels))
+
+    with opened as experiment:
+        assert min(totals()) > 10
+        assert totals(price=Price(input=1e4, output=0))[0] == 0
+        assert totals(level_prices=[Price(input=1e4, cached=0, output=0)] * 3)[1] == 0
 
 
 def test_grpo_alone_teaches_a_router_that_knows_nothing(small, recorded_file, tmp_path):

@@ -1,5 +1,6 @@
 """Saving a trainer's state every few minutes, so that a killed stage goes on where it was."""
 
+import hashlib
 import shutil
 import time
 from pathlib import Path
@@ -14,8 +15,10 @@ COMPLETE = "complete"
 
 
 def resume_folder(experiment: Experiment, stage: str, processes: int) -> Path:
-    """A state is of use only to the same settings, on as many processes."""
-    return experiment.dir.path / "resume" / stage / f"{experiment.dir.stamp(stage)}-{processes}"
+    """A state is of use only to the same settings and steps, on as many processes. A larger budget adds steps."""
+    with experiment.dir.steps.open("rb") as file:
+        steps = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return experiment.dir.path / "resume" / stage / f"{experiment.dir.stamp(stage)}-{steps}-{processes}"
 
 
 def forget(experiment: Experiment) -> None:

@@ -36,7 +36,7 @@ def in_bfloat16(config: TrainingConfig) -> bool:
     """Only on hardware that multiplies it natively: elsewhere it is slower than float32."""
     if torch.cuda.is_available():
         return config.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-    return config.bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return config.bfloat16 and torch.cpu._is_avx512_bf16_supported()
 
 
 def per_process(total: int, name: str) -> int:
