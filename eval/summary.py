@@ -124,7 +124,7 @@ def _within_budget(results: Results) -> list[str]:
 def _across_folds(results: Results) -> list[str]:
     chosen = Counter(policy_name(each.router, each.level) for each in results.folds)
     choices = ", ".join(f"{name} in {folds}" for name, folds in chosen.most_common())
-    kept = all(each.level == each.baseline for each in results.folds)
+    kept = all(each.level == each.baseline and not each.usd_per_task for each in results.folds)
     return [
         f"Of {len(results.folds)} folds, validation tasks chose {choices}.",
         "No fold could show a cheaper choice to be safe, so nothing is saved."

@@ -63,7 +63,7 @@ def load_embedder(name: str) -> Embedder:
 
     @cache
     def embed(text: str) -> tuple[list[float], Usage]:
-        start, text = perf_counter(), text.encode(errors="replace").decode()
+        start = perf_counter()
         vector = model.encode(text, normalize_embeddings=True, show_progress_bar=False).tolist()
         tokens = len(model.tokenizer.encode(text, truncation=True, max_length=model.max_seq_length))
         return vector, price.bill(Counts(tokens, 0, 0, 0, seconds=perf_counter() - start))

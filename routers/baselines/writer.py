@@ -110,7 +110,8 @@ def first_option(reply: str, options: Sequence[str]) -> str | None:
 
 
 def clip(text: str, characters: int) -> str:
-    """At most `characters` of `text`: its start and its end."""
+    """At most `characters` of `text`: its start and its end, with no half of a surrogate pair."""
+    text = text.encode(errors="replace").decode()
     if len(text) <= characters:
         return text
     tail = characters // 3
