@@ -17,6 +17,7 @@ from effort_router.core.messages import transcript
 from effort_router.core.records import Split, Task, Trajectory
 from effort_router.envs.experiment import Experiment
 from effort_router.eval.fitting import Fitted, Population, Training, fit_eom, fit_sale, saved
+from effort_router.eval.formats import router_name
 from effort_router.eval.head_to_head import Plays, Start, play, play_in_order, playable
 from effort_router.eval.results import Fitting
 from effort_router.routers import load_router
@@ -134,14 +135,15 @@ class Contenders:
         writer, notes = config.writer.local or (config.writer.server and config.writer.server.model), []
         if writer and (writing := [name for name in names if name in WRITING]):
             notes.append(
-                f"{writer} stood in for the backbone's own models in every text-writing role of: {', '.join(writing)}. "
+                f"{writer} stood in for the backbone's own models in every text-writing role of these routers: "
+                f"{', '.join(map(router_name, writing))}. "
                 "Those figures show the methods with this writer at its price, not as their authors ran them."
             )
         guided = [name for name in names if name == "sale" or (name == "eom" and config.eom.guide)]
         if guided and (suite.recorded or suite.simulated or not suite.open):
             notes.append(
-                f"Nothing that {' or '.join(guided)} hands to the backbone can change an outcome here, "
-                "so only the choice of level is measured."
+                f"Nothing that {' or '.join(map(router_name, guided))} hands to the backbone can change an outcome "
+                "here, so only the choice of level is measured."
             )
         if "oracle" in names:
             notes.append("The oracle knows every outcome in advance, luck included. No router can reach it.")

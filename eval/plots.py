@@ -94,10 +94,10 @@ def frontier(axes: Axes, results: Results, router_cost: bool = True) -> None:
 
     fixed = points(results.fixed)
     hull = upper_hull(fixed)
-    axes.plot(*fixed.T, "s", color="0.1", zorder=3, label="fixed levels")
+    axes.plot(*fixed.T, "s", color="0.1", mfc="none", ms=9, mew=1.4, zorder=3, label="fixed levels")
     axes.plot(*np.vstack([hull, [fixed[-1, 0], hull[-1, 1]]]).T, "--", color="0.3", lw=1, label="best random mix")
     for level in results.fixed:
-        axes.annotate(_short(level.name), points([level])[0], xytext=(3, -14), textcoords="offset points")
+        axes.annotate(_short(level.name), points([level])[0], xytext=(3, -16), textcoords="offset points")
     for each in results.routers:
         colour, marker = MARKS.get(each.name, MARKS["learned"])
         line = ":" if each.name == "oracle" else "-" if len(each.curve) > 1 else ""
@@ -131,7 +131,11 @@ def cost_split(axes: Axes, results: Results) -> None:
         if each.ledger.router.usd:
             share = each.ledger.router.usd / each.usd
             axes.text(
-                1000 * each.usd, row, f" router {share:.1%}" if share > 0.001 else " router <0.1%", va="center", size=8
+                1000 * each.usd,
+                row,
+                f"\xa0router {share:.1%}" if share > 0.001 else "\xa0router <0.1%",
+                va="center",
+                size=8,
             )
     axes.set_xlim(0, 1000 * max(each.usd * (1.4 if each.ledger.router.usd else 1.02) for _, each in rows) or 1)
     axes.set_yticks(range(len(rows)), [_short(name) for name, _ in rows])

@@ -24,19 +24,25 @@ class Estimate:
     high: float
 
 
-def upper_hull(points: np.ndarray) -> np.ndarray:
-    """The corners of the best random mix of the points. It ends at the most successful: more cost buys nothing."""
-    hull: list[tuple[float, float]] = []
+def _envelope(points: np.ndarray) -> np.ndarray:
+    """The corners of the best random mix of the points, at each cost from the cheapest to the dearest."""
+    corners: list[tuple[float, float]] = []
     for cost, success in sorted(points[:, :2].tolist(), key=lambda point: (point[0], -point[1])):
-        if hull and success <= hull[-1][1]:
+        if corners and cost == corners[-1][0]:
             continue
-        while len(hull) > 1:
-            (x0, y0), (x1, y1) = hull[-2:]
+        while len(corners) > 1:
+            (x0, y0), (x1, y1) = corners[-2:]
             if (y1 - y0) * (cost - x0) > (success - y0) * (x1 - x0):
                 break
-            hull.pop()
-        hull.append((cost, success))
-    return np.array(hull)
+            corners.pop()
+        corners.append((cost, success))
+    return np.array(corners)
+
+
+def upper_hull(points: np.ndarray) -> np.ndarray:
+    """The best random mix of the points. It ends at the most successful: more cost buys nothing."""
+    corners = _envelope(points)
+    return corners[: corners[:, SUCCESS].argmax() + 1]
 
 
 def mix_success(fixed: np.ndarray, cost: float) -> float:
@@ -52,17 +58,17 @@ def lift(fixed: np.ndarray, routed: np.ndarray) -> float:
     """Mean success above the fixed levels' hull at equal cost, from the cheapest fixed level to the dearest.
 
     The router's points are joined as they fall, not by their own hull, which would keep only the lucky ones.
-    Beyond them the curve runs to the hull's ends, as mixing the router with that fixed level would.
+    Beyond them the curve is the best mix of its end point with the hull, so a copy of a hull level has no lift.
     """
     hull = upper_hull(fixed)
     low, high = fixed[:, 0].min(), fixed[:, 0].max()
     if low == high:
         return 0.0
     curve = _by_cost(routed)
-    if curve[0, 0] > low:
-        curve = np.vstack([hull[0], curve])
-    if curve[-1, 0] < high:
-        curve = np.vstack([curve, [high, hull[-1, 1]]])
+    mixes = np.vstack([hull, [high, hull[-1, SUCCESS]]])
+    below = _envelope(np.vstack([mixes[mixes[:, COST] < curve[0, COST]], curve[0]]))
+    above = _envelope(np.vstack([curve[-1], mixes[mixes[:, COST] > curve[-1, COST]]]))
+    curve = np.vstack([below[:-1], curve, above[1:]])
     edges = np.unique(np.clip(np.concatenate([hull[:, 0], curve[:, 0], [high]]), low, high))
     middles = (edges[1:] + edges[:-1]) / 2  # both lines are straight between edges, so this is exact
     gap = np.interp(middles, *curve.T) - np.interp(middles, *hull.T)

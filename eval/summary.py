@@ -37,8 +37,8 @@ def _advice(results: Results) -> list[str]:
     if chosen.level == chosen.baseline:
         more = chosen.more_validation_tasks
         return [
-            f"Use {baseline}. On {results.tasks['validation']:,} validation tasks, nothing cheaper could be shown to "
-            f"stay within {tolerance}.",
+            f"Use {baseline}{' for now' if more else ''}. On {results.tasks['validation']:,} validation tasks, "
+            f"nothing cheaper could be shown to stay within {tolerance}.",
             f"About {more:,} more validation tasks might show something; a wider baseline.tolerance needs fewer."
             if more
             else "More tasks are unlikely to change that; a wider baseline.tolerance may.",

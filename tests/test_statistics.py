@@ -35,6 +35,12 @@ def test_lift_is_the_mean_gap_to_the_hull(routed, expected):
     assert lift(FIXED, np.array(routed)) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("level", range(3))
+def test_a_router_that_always_gives_one_level_has_no_lift(level):
+    fixed = np.array([[1, 0.2], [2, 0.5], [9, 0.6]])
+    assert lift(fixed, fixed[[level]] + [1e-9, 0]) == pytest.approx(0, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     ("routed", "expected"), [([[0.5, 0.4]], 0.5), ([[0.5, 0.6]], 0.75), ([[0.75, 0.6], [0.25, 0.4]], 0.6875)]
 )
