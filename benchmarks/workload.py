@@ -25,6 +25,15 @@ QWEN3_1_7B = {
     "head_dim": 128,
     "vocab_size": 151_936,
 }
+TINY = {
+    "num_hidden_layers": 2,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "vocab_size": 1024,
+}
 RATIONALE_TOKENS = 100
 # One token each, and four characters with the space, which is about what JSON and English average.
 WORDS = [word for word in PRODUCTS if len(word) == 3] + ["the", "and", "for", "box", "bag", "day", "new", "old"]

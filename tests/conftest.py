@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 from hypothesis import settings
 from typer.testing import CliRunner
-from workload import save_random_qwen3
+from workload import TINY, save_random_qwen3
 
 from effort_router.cli.main import app
 
@@ -17,15 +17,6 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
-TINY = {
-    "num_hidden_layers": 2,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 32,
-    "vocab_size": 1024,
-}
 
 
 def cli(*arguments, code=0):
