@@ -2,10 +2,11 @@
 
     python benchmarks/router_cost.py [reading|writing|switching|recovery ...]
 
-Each line is a router trained from scratch with one setting changed, then played on test tasks at its training λ.
+Each line is a tiny random Qwen3 trained with one setting changed, then played on test tasks at its training λ.
 """
 
 import json
+import random
 import sys
 import tempfile
 from dataclasses import replace
@@ -18,34 +19,46 @@ from workload import save_random_qwen3
 
 from effort_router.cli.stages import run_stage
 from effort_router.core.episode import Attempt
+from effort_router.core.files import read_jsonl, write_jsonl
 from effort_router.core.messages import action_positions, calls_of
 from effort_router.core.recipes import load_config
-from effort_router.core.records import Task
+from effort_router.core.records import Rationale, Task
 from effort_router.envs.experiment import Experiment, open_experiment
 from effort_router.routers import load_router
 from effort_router.routers.learned import LearnedRouter
 
-SMALL = ["env.tasks=400", "split.validation=0.1", "split.test=0.3", "router.layers=2", "router.rationale=none"]
-QUICK = [*SMALL, "sft.epochs=0", "grpo.epochs=0.2", "grpo.learning_rate=1e-6"]
-# The router must first learn to write, which a tiny model with a tiny vocabulary does soonest.
-WRITER = [
-    "env.tasks=160", "split.validation=0.1", "split.test=0.2", "router.layers=2", "router.train_embeddings=true",
-    "router.rationale=before", "router.rationale_tokens=64", "sft.warm_start=false", "sft.learning_rate=5e-3",
-    "sft.epochs=3", "sft.rationale_weight=1", "grpo.rollouts=replay", "grpo.learning_rate=1e-3", "grpo.epochs=0.5",
-    "grpo.batch_size=4", "grpo.group_size=6", "grpo.text_temperature=1",
-]  # fmt: skip
 TINY = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
 TINY |= {"num_key_value_heads": 2, "head_dim": 32, "vocab_size": 1024}
-POOR = [*SMALL, "sft.warm_start=false", "sft.epochs=0", "router.view.glance_tokens=null", "grpo.learning_rate=3e-4"]
+COMMON = [
+    "split.validation=0.05", "split.test=0.25", "label.lazy=false", "router.layers=2", "router.rationale=none",
+    "sft.epochs=0", "sft.bfloat16=false", "grpo.bfloat16=false", "grpo.rollouts=replay", "grpo.batch_size=4",
+    "grpo.learning_rate=1e-6", "grpo.epochs=0.05",
+]  # fmt: skip
+READER = ["env.tasks=480", "router.view.observation_tokens=64"]
+PLAIN = ["env.tasks=240", "router.view.glance_tokens=null"]
+WRITER = [
+    "env.tasks=80", "router.view.glance_tokens=null", "router.train_embeddings=true", "router.rationale=before",
+    "router.rationale_tokens=80", "sft.warm_start=false", "sft.learning_rate=5e-3", "sft.epochs=3",
+    "sft.rationale_weight=1", "grpo.learning_rate=3e-4", "grpo.epochs=0.8", "grpo.batch_size=2",
+    "grpo.text_temperature=1",
+]  # fmt: skip
+# A stand-in for a teacher, whose rationales run to one, two or three sentences.
+RATIONALES = [
+    "An order.",
+    "An order. The item is in stock.",
+    *["An order. The item is in stock. Please refund it."] * 3,
+]
+# Nine labels in ten are `low`, so a router fitted to them spends far too little.
+POOR = [*PLAIN, "objective.target=label", "grpo.learning_rate=5e-4", "grpo.epochs=3"]
 
 EXPERIMENTS = {
-    "reading": [[*QUICK, f"router.price={{input: {usd}, cached: 0, output: 0}}"] for usd in (0.001, 3, 30)],
+    "reading": [[*READER, f"router.price={{input: {usd}, cached: 0, output: 0}}"] for usd in (0.001, 10)],
+    "switching": [[*PLAIN, f"backbone.price={{input: {usd}, cached: 0.035, output: 0.3}}"] for usd in (0.035, 10)],
+    "recovery": [POOR],
     "writing": [[*WRITER, f"router.price={{input: 0, output: {usd}}}"] for usd in (0, 100)],
-    "switching": [[*QUICK, f"backbone.price={{input: {usd}, cached: 0.035, output: 0.3}}"] for usd in (0.035, 10)],
-    "recovery": [[*POOR, f"grpo.rollouts={rollouts}"] for rollouts in ("replay", "live")],
 }
 HARD_CALLS = ("refund_order", "exchange_item")  # the steps whose difficulty the last observation shows
-TRIALS = 4
+TRIALS = 6
 
 
 def play(experiment: Experiment, router: LearnedRouter) -> tuple[np.ndarray, dict[str, float]]:
@@ -77,11 +90,14 @@ def gain(after: np.ndarray, before: np.ndarray) -> dict[str, float]:
 
 
 def measure(name: str, settings: list[str], folder: Path) -> None:
-    base = [f"router.base={folder / 'tiny'}"] if name == "writing" else []
+    base = [*COMMON, f"router.base={folder / 'tiny'}"]
     with open_experiment(load_config("demo", [*base, *settings, f"run_dir={folder / name}"])) as experiment:
         for stage in experiment.dir.needs("eval"):
             if not experiment.dir.is_done(stage):
                 run_stage(experiment, stage)
+            if stage == "rationales":
+                rng, written = random.Random(0), read_jsonl(experiment.dir.rationales, Rationale)
+                write_jsonl(experiment.dir.rationales, [replace(x, text=rng.choice(RATIONALES)) for x in written])
         router = load_router(experiment.dir.checkpoints["grpo"])
         rewards, figures = play(experiment, router)
         if name == "reading":  # against the same router, never reading on

@@ -41,7 +41,9 @@ def episode(success, ending="finished"):
 
 def test_our_reward_charges_backbone_and_router_whatever_the_outcome():
     assert [ledger_reward(episode(x), OBJECTIVE, False, 0.01) for x in (1, 0)] == pytest.approx([0.75, -0.25])
-    assert ledger_reward(episode(0, "malformed"), OBJECTIVE, False, 0.01) == pytest.approx(-1.45)
+    assert ledger_reward(episode(0, "malformed"), OBJECTIVE, False, 0.01) == pytest.approx(-0.85)
+    at_once = Episode("t", "r", 0, "malformed", [], Ledger(Usage(), Usage()))
+    assert ledger_reward(at_once, OBJECTIVE, False, 0.01) == pytest.approx(-1.2)
 
 
 def test_the_papers_reward_charges_levels_on_success_only():

@@ -10,11 +10,12 @@ def ledger_reward(episode: Episode, objective: Objective, replayed: bool, ration
     """Success minus λ times all that was spent, failures and the router's own prefill and decode included.
 
     A replayed episode earns κ for each match, so its reward is the sum of its steps' utilities, less switching and
-    the router. A malformed answer ends an episode early, so it is also charged a mean episode at the dearest level
-    with the longest rationales: otherwise it would be a cheap way out.
+    the router. A malformed answer ends an episode early, so the steps that a mean episode had left are charged at the
+    dearest level with the longest rationale: otherwise failing would be a way out, and failing sooner a better one.
     """
     earned = episode.success * (objective.step_weight * len(episode.levels) if replayed else 1)
-    fine = (max(objective.step_usd) + rationale_usd) * objective.mean_steps if episode.ending == "malformed" else 0
+    skipped = max(objective.mean_steps - len(episode.levels), 1) if episode.ending == "malformed" else 0
+    fine = skipped * (max(objective.step_usd) + rationale_usd)
     return earned - objective.cost_weight * (episode.ledger.usd + fine)
 
 
