@@ -27,8 +27,6 @@ import psutil
 from aiohttp import web
 
 MODEL = "gpt-oss-20b"
-SHAPE = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128, "vocab_size": 1024}
-HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def upstream(listener: socket.socket) -> None:
 
 
 def save_router(folder: Path) -> None:
-    from workload import save_random_qwen3
+    from workload import TINY, save_random_qwen3
 
     from effort_router.core.recipes import load_config
     from effort_router.core.records import Objective
@@ -85,7 +83,7 @@ def save_router(folder: Path) -> None:
     from effort_router.routers.weights import load_base, save_checkpoint
     from effort_router.training.sft import untrained_routing
 
-    save_random_qwen3(folder / "base", SHAPE | HEADS)
+    save_random_qwen3(folder / "base", TINY)
     config = load_config("demo", [f"router.base={folder / 'base'}", "router.layers=2"])
     model, tokenizer = load_base(config.router, 3)
     routing = untrained_routing(config, load_suite(config), model, Objective(1, 1, [1, 2, 3], 12, "high"))

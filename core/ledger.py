@@ -5,6 +5,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from decimal import Decimal
 from statistics import fmean
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
@@ -92,7 +93,8 @@ class Price(BaseModel):
 
 
 def dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 else f"${usd:.3g}"
+    """To the cent, or to three digits where that is finer, and never with an exponent."""
+    return f"{usd:,.2f}" if usd >= 1 else f"{Decimal(f'{usd:.3g}'):f}"
 
 
 def _usd(tokens: float | None, per_million: float) -> float | None:

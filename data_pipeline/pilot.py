@@ -128,14 +128,14 @@ def judge_pilot(experiment: Experiment, rows: Sequence[Row], what: str, measure:
 
     note(f"Pilot on {len(rows):,} {what}, {measure} and cost per 1,000 requests:")
     for level in levels:
-        note(f"  {level}: {rate[level]:.0%} at {dollars(1000 * usd[level])}")
+        note(f"  {level}: {rate[level]:.0%} at ${dollars(1000 * usd[level])}")
     note(f"The best fixed level is {best}. Against {baseline}, routing could save at most {saving:.0%}.")
     spend = min(full_usd, config.budget_usd or math.inf)
-    capped = f", which budget_usd cuts to {dollars(spend)}" if spend < full_usd else ""
+    capped = f", which budget_usd cuts to ${dollars(spend)}" if spend < full_usd else ""
     payback = (
         f" At best it pays back after {math.ceil(spend / (usd[baseline] - least)):,} requests." if saving > 0 else ""
     )
-    note(f"The full run costs about {dollars(full_usd)}{capped}.{payback}")
+    note(f"The full run costs about ${dollars(full_usd)}{capped}.{payback}")
 
     reason = None
     if saving < LEAST_SAVING:

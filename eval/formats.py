@@ -1,9 +1,9 @@
 """How figures and policies are written, in the terminal and the report alike."""
 
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Self
 
+from effort_router.core.ledger import dollars
 from effort_router.eval.statistics import Estimate
 
 NAMES = {"sale": "SALE", "eom": "EoM", "sft": "SFT", "grpo": "GRPO", "oracle": "oracle (unreachable)"}
@@ -46,8 +46,3 @@ def count(tokens: float | None) -> str:
 
 def per_thousand(usd_per_task: float) -> str:
     return dollars(1000 * usd_per_task)
-
-
-def dollars(usd: float) -> str:
-    """To the cent, or to three digits where that is finer, and never with an exponent."""
-    return f"{usd:,.2f}" if usd >= 1 else f"{Decimal(f'{usd:.3g}'):f}"

@@ -6,10 +6,11 @@ from importlib import resources
 import jinja2
 
 from effort_router.core.files import replacing, write_json, write_text
+from effort_router.core.ledger import dollars
 from effort_router.core.run_dir import RunDir
 from effort_router.eval import plots
 from effort_router.eval.export import as_csv, escaped, markdown
-from effort_router.eval.formats import dollars, router_name
+from effort_router.eval.formats import router_name
 from effort_router.eval.results import Results
 from effort_router.eval.summary import heading, verdict
 from effort_router.eval.tables import all_tables

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from effort_router.eval.formats import Interval, Table, count, dollars, per_thousand, percent, policy_name, router_name
+from effort_router.core.ledger import dollars
+from effort_router.eval.formats import Interval, Table, count, per_thousand, percent, policy_name, router_name
 from effort_router.eval.results import FEWEST_TEST_TASKS, Results, Summary, best_router
 
 

@@ -1,7 +1,7 @@
 """The report's tables, each under the name of its CSV file."""
 
-from effort_router.core.ledger import Ledger, Usage
-from effort_router.eval.formats import Interval, Table, count, dollars, per_thousand, percent, router_name
+from effort_router.core.ledger import Ledger, Usage, dollars
+from effort_router.eval.formats import Interval, Table, count, per_thousand, percent, router_name
 from effort_router.eval.results import Results, Summary
 from effort_router.eval.summary import headline_tables, policies, policy_table
 
