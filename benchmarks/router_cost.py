@@ -49,12 +49,12 @@ RATIONALES = [
     *["An order. The item is in stock. Please refund it."] * 3,
 ]
 # Nine labels in ten are `low`, so a router fitted to them spends far too little.
-POOR = [*PLAIN, "objective.target=label", "grpo.learning_rate=5e-4", "grpo.epochs=3"]
+POOR = [*PLAIN, "objective.target=label", "grpo.learning_rate=6e-5", "grpo.epochs=8", "grpo.group_size=16"]
 
 EXPERIMENTS = {
     "reading": [[*READER, f"router.price={{input: {usd}, cached: 0, output: 0}}"] for usd in (0.001, 10)],
     "switching": [[*PLAIN, f"backbone.price={{input: {usd}, cached: 0.035, output: 0.3}}"] for usd in (0.035, 10)],
-    "recovery": [POOR],
+    "recovery": [[*POOR, f"seed={seed}"] for seed in (0, 1)],
     "writing": [[*WRITER, f"router.price={{input: 0, output: {usd}}}"] for usd in (0, 100)],
 }
 HARD_CALLS = ("refund_order", "exchange_item")  # the steps whose difficulty the last observation shows
