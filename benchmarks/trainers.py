@@ -61,7 +61,7 @@ def _write_labels(experiment: Experiment, episodes: Sequence[Trajectory]) -> Non
 def training_speed(
     recipe: str, settings: Sequence[str], episodes: Sequence[Trajectory], tasks: int, group: int
 ) -> dict[str, float]:
-    """SFT makes one pass over the episodes. GRPO makes one step, of `tasks` of them with `group` rollouts each."""
+    """SFT is timed on its second pass. GRPO makes one step, of `tasks` episodes with `group` rollouts each."""
     grpo = {
         "rollouts": "replay",
         "task_filter": "null",
@@ -85,7 +85,7 @@ def training_speed(
 
     with tempfile.TemporaryDirectory() as folder:
         config = recipe_config(
-            recipe, *settings, f"run_dir={folder}", "sft.epochs=1", *(f"grpo.{k}={v}" for k, v in grpo.items())
+            recipe, *settings, f"run_dir={folder}", "sft.epochs=2", *(f"grpo.{k}={v}" for k, v in grpo.items())
         )
         listed = [task_of(each) for each in episodes]
         suite = Suite.of(
@@ -106,6 +106,7 @@ def training_speed(
                 ):
                     run_stage(experiment, stage)
                 steps = read_jsonl(experiment.dir.metrics[stage], dict)
+                steps = steps[len(steps) // 2 :]
                 figures[stage] = sum(step["items"] for step in steps) / sum(step["seconds"] for step in steps)
                 if torch.cuda.is_available():
                     figures[f"{stage}_peak_gib"] = torch.cuda.max_memory_reserved() / 2**30

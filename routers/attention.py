@@ -16,6 +16,7 @@ from effort_router.routers.rows import Row
 from effort_router.routers.view import Ids
 
 ATTENTION = "effort_router"
+CPU_RUN_TOKENS, GPU_RUN_TOKENS = 128, 2048  # of branches that share an attention call
 
 
 class Layout(Protocol):
@@ -54,45 +55,59 @@ class PackedRows:
         decisions: list[int] = []
         text: list[tuple[int, int, int]] = []  # position that predicts it, token, its decision
         self._sizes = [row.tokens for row in rows]
-        self._masks: list[Tensor | None] = []
+        self._masks: list[list[Tensor]] = []
 
         for row in rows:
             start, first = len(ids), len(decisions)
             ids += row.trunk
             positions += range(len(row.trunk))
             decisions += [start + mark.at - 1 for mark in row.marks]
-            reach: list[tuple[int, int]] = []  # for each masked token: the trunk that it sees, and its branch's start
+            masked: list[tuple[int, int]] = []
             # The last decision's branch goes first: it continues the trunk, so it needs no mask.
             for index, mark in reversed(list(enumerate(row.marks))):
                 if (branch := mark.branch) is None:
                     continue
                 if not mark.at == len(ids) - start == len(row.trunk):
-                    reach += [(mark.at, len(ids) - start)] * len(branch.ids)
+                    masked.append((mark.at, len(branch.ids)))
                 before = len(ids) + len(branch.cue) - 1
                 text += [(before + offset, token, first + index) for offset, token in enumerate(branch.text)]
                 ids += branch.ids
                 positions += range(mark.at, mark.at + len(branch.ids))
                 if branch.decides:
                     decisions[first + index] = len(ids) - 1
-            self._masks.append(_branch_mask(reach, row.tokens, device) if reach else None)
+            self._masks.append(_branch_masks(masked, device))
 
         self.ids, self.positions, self.decisions = (torch.tensor(x, device=device) for x in (ids, positions, decisions))
         self.text_at, self.text_ids, self.text_decision = torch.tensor(text, device=device).long().view(-1, 3).T
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         outputs = []
-        for q, k, v, mask in zip(*(x.split(self._sizes, dim=2) for x in (query, key, value)), self._masks, strict=True):
-            causal = q.shape[2] - (0 if mask is None else len(mask))
-            outputs.append(_sdpa(q[:, :, :causal], k[:, :, :causal], v[:, :, :causal], None))
-            if mask is not None:
-                outputs.append(_sdpa(q[:, :, causal:], k, v, mask))
+        for *row, masks in zip(*(x.split(self._sizes, dim=2) for x in (query, key, value)), self._masks, strict=True):
+            sizes = [len(mask) for mask in masks]
+            (q, k, v), *groups = zip(*(x.split([x.shape[2] - sum(sizes), *sizes], dim=2) for x in row), strict=True)
+            outputs.append(_sdpa(q, k, v, None))
+            for (queries, *own), mask in zip(groups, masks, strict=True):
+                trunk = mask.shape[1] - len(mask)
+                keys, values = (torch.cat([x[:, :, :trunk], y], dim=2) for x, y in zip((k, v), own, strict=True))
+                outputs.append(_sdpa(queries, keys, values, mask))
         return torch.cat(outputs, dim=1)
 
 
-def _branch_mask(reach: list[tuple[int, int]], tokens: int, device: torch.device) -> Tensor:
-    trunk, own = torch.tensor(reach, device=device).T[:, :, None]
-    keys = torch.arange(tokens, device=device)
-    return (keys < trunk) | ((own <= keys) & (keys <= keys[-len(reach) :, None]))
+def _branch_masks(branches: list[tuple[int, int]], device: torch.device) -> list[Tensor]:
+    """For runs of (trunk seen, length) branches: which of that trunk, and of the run's own tokens, each token sees.
+
+    One mask over all of an episode's branches would make their cost grow with the square of its steps.
+    """
+    masks: list[Tensor] = []
+    reach: list[tuple[int, int]] = []  # for each token of the run: the trunk that it sees, and its branch's start
+    for number, (at, length) in enumerate(branches, start=1):
+        reach += [(at, len(reach))] * length
+        if number == len(branches) or len(reach) >= (GPU_RUN_TOKENS if device.type == "cuda" else CPU_RUN_TOKENS):
+            seen, start = torch.tensor(reach, device=device).T[:, :, None]
+            trunk, own = (torch.arange(size, device=device) for size in (max(reach)[0], len(reach)))
+            masks.append(torch.cat([trunk < seen, (start <= own) & (own <= own[:, None])], dim=1))
+            reach = []
+    return masks
 
 
 @dataclass(frozen=True)

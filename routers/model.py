@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from effort_router.routers.attention import Layout, PackedRows
+from effort_router.routers.log_probs import token_log_probs
 
 
 class Readout(nn.Linear):
@@ -51,9 +52,13 @@ class RouterModel(PreTrainedModel):
         head[self.zero_token_id] = 0
         return self.lm
 
-    def text_logits(self, hidden: Tensor) -> Tensor:
+    @property
+    def writable(self) -> int:
         """Reserved tokens come last in the vocabulary and are never written."""
-        return self.lm.lm_head(hidden)[:, : min(*self.token_ids, self.zero_token_id)].float()
+        return min(*self.token_ids, self.zero_token_id)
+
+    def text_logits(self, hidden: Tensor) -> Tensor:
+        return self.lm.lm_head(hidden)[:, : self.writable].float()
 
     def forward(self, rows: PackedRows, text_temperature: float = 1.0) -> tuple[Tensor, Tensor]:
         """Each decision's level logits, and each rationale token's log-probability."""
@@ -61,5 +66,5 @@ class RouterModel(PreTrainedModel):
         logits = self.level_logits(hidden[rows.decisions])
         if not self.writes:
             return logits, logits.new_zeros(0)
-        text = self.text_logits(hidden[rows.text_at]) / text_temperature
-        return logits, -nn.functional.cross_entropy(text, rows.text_ids, reduction="none")
+        text = self.lm.lm_head(hidden[rows.text_at])
+        return logits, token_log_probs(text, rows.text_ids, self.writable, text_temperature)

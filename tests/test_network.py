@@ -38,7 +38,9 @@ def plain_hidden(plain, ids):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("decides", [False, True])
-def test_one_pass_gives_the_step_by_step_outputs_and_gradients(models, decides, device):
+@pytest.mark.parametrize("run_tokens", [1, 128])
+def test_one_pass_gives_the_step_by_step_outputs_and_gradients(models, decides, device, run_tokens, monkeypatch):
+    monkeypatch.setattr("effort_router.routers.attention.CPU_RUN_TOKENS", run_tokens)
     model, plain = models
     rng = random.Random(0)
 
