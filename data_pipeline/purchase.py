@@ -50,7 +50,8 @@ class Purchase:
             done = 0
             while done < len(items):
                 half = (line - self._budget.spent_usd) / 2
-                size = max(sum(1 for _ in takewhile(half.__ge__, accumulate(map(usd, items[done:])))), 1)
+                totals = accumulate(usd(items[at]) for at in range(done, len(items)))
+                size = max(sum(1 for _ in takewhile(half.__ge__, totals)), 1)
                 buy(items[done : done + size])
                 done += size
         self._budget.pause_at = math.inf
