@@ -31,7 +31,7 @@ from effort_router.envs.builtin.simulator import Simulator
 from effort_router.envs.experiment import Experiment, open_experiment
 
 PAPER_LABELS = (24_875, 6_222, 12_261)  # Ares on τ-bench: low, medium, high
-PAPER_TASKS = 7_300  # give about 57,000 steps
+PAPER_TASKS = 10_600  # give about 57,000 steps
 IN_FLIGHT, CALL_SECONDS = 256, 1.0
 SPAWN = multiprocessing.get_context("spawn")
 
