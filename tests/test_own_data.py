@@ -120,6 +120,7 @@ def test_logs_end_in_a_report_on_agreement_that_quotes_nothing(small, tmp_path):
         output = cli("run", *arguments, "--dry-run").output + cli("run", *arguments).output
     assert server.usd <= 0.2 and {body["store"] for body in server.seen} == {False}
     assert (tmp_path / "run").stat().st_mode & 0o077 == 0 and not read_lines(tmp_path / "run" / "rationales.jsonl")
+    output += cli("publish", tmp_path / "run", "us/router", "--dry-run").output
     report = (tmp_path / "run" / "report.html").read_text()
     assert all(words in report for words in ("agreement with the logs", "serve --share", "covered a random"))
     shown = [
