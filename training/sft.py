@@ -100,9 +100,6 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
     router, rules = config.router, suite.rules
     # Reading on is chosen by its utility, and before anything is written.
     reads_on = config.objective.target == "utility" and router.rationale != "before"
-    specs = [
-        x if suite.recorded else x.model_copy(update={"model": x.model or config.backbone.model}) for x in rules.levels
-    ]
     return Routing(
         format=FORMAT,
         base=router.base,
@@ -117,7 +114,7 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
         rationale_tokens=router.rationale_tokens,
         objective=objective,
         level_prices=rules.prices,
-        level_specs=specs,
+        level_specs=rules.levels,
         shared_cache=rules.shared_cache,
         price=router.price or router_price(body_parameters(model)),
         scales=[1.0] * len(model.token_ids),
