@@ -111,6 +111,12 @@ PRICES = {
     "o3-mini": Price(input=1.10, cached=0.55, output=4.40),
 }
 
+
+def listed_price(model: str) -> Price | None:
+    """A publisher's prefix, as in `openai/gpt-5`, does not count."""
+    return PRICES.get(model.rpartition("/")[2])
+
+
 QWEN3_PARAMETERS = 1_409_410_048  # Qwen3-1.7B without its embeddings
 QWEN3_RATE = 0.10
 

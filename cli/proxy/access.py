@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from effort_router.cli.proxy.settings import PROXY_KEY, is_loopback
+from effort_router.cli.proxy.settings import PROXY_KEY
+from effort_router.core.config.models import is_loopback
 
 KEY_HEADER = "x-effort-key"
 CONVERSATION_HEADER = "x-effort-conversation"

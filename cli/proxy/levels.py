@@ -10,7 +10,7 @@ from effort_router.core.client import Body, for_responses
 from effort_router.core.config.models import Level
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
-from effort_router.core.ledger import PRICES, Price
+from effort_router.core.ledger import Price, listed_price
 from effort_router.routers.routing import Routing
 
 Api = Literal["chat", "responses"]
@@ -44,7 +44,7 @@ def resolve_levels(routing: Routing, model: str, options: Sequence[str], price: 
                 + ", ".join(routing.levels)
             )
         served = level.model or model
-        known = trained_price if served == trained.model else PRICES.get(served.rpartition("/")[2])
+        known = trained_price if served == trained.model else listed_price(served)
         levels.append(level.model_copy(update={"price": level.price or common_price or known}))
     for first, second in combinations(levels, 2):
         if (first.model or model, first.params) == (second.model or model, second.params):

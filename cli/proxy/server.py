@@ -15,9 +15,10 @@ from effort_router.cli.proxy.accounts import Entry
 from effort_router.cli.proxy.bodies import decode, encode
 from effort_router.cli.proxy.levels import Api
 from effort_router.cli.proxy.replies import Stream
-from effort_router.cli.proxy.settings import MEGABYTE, PROXY_KEY, UPSTREAM_KEY, Settings, is_loopback, key_in
+from effort_router.cli.proxy.settings import MEGABYTE, PROXY_KEY, UPSTREAM_KEY, Settings, key_in
 from effort_router.cli.proxy.steering import MISSHAPEN, Call, Steering
 from effort_router.core.client import Body
+from effort_router.core.config.models import is_loopback
 from effort_router.routers.remote import KEEP_ALIVE_SECONDS
 
 ROUTED: dict[str, Api] = {"/chat/completions": "chat", "/responses": "responses"}

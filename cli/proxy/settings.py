@@ -1,6 +1,5 @@
 """What `serve` is told, checked before any model is loaded."""
 
-import ipaddress
 import os
 import re
 from typing import Annotated, Self
@@ -9,19 +8,13 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from effort_router.core.config.base import UserPath
+from effort_router.core.config.models import is_loopback
 from effort_router.core.errors import UserError
 
 PROXY_KEY = "EFFORT_ROUTER_API_KEY"
 SERVER_KEY = "EFFORT_ROUTER_SERVER_KEY"
 UPSTREAM_KEY = "EFFORT_ROUTER_UPSTREAM_KEY"
 MEGABYTE = 2**20
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def key_in(variable: str) -> str | None:

@@ -8,10 +8,17 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from effort_router.core.config.base import Section
-from effort_router.core.ledger import PRICES, Price
+from effort_router.core.ledger import Price, listed_price
 
 SIMULATED = "simulated"
 OPENAI = "https://api.openai.com/v1"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _sendable(params: dict[str, Any]) -> dict[str, Any]:
@@ -89,15 +96,11 @@ class Endpoint(Section):
 
     @property
     def local(self) -> bool:
-        host = urlsplit(self.base_url or "").hostname or ""
-        try:
-            return ipaddress.ip_address(host).is_loopback
-        except ValueError:
-            return self.in_process or host == "localhost"
+        return self.in_process or is_loopback(urlsplit(self.base_url or "").hostname)
 
     def price_of(self, level: Level | None = None) -> Price:
         model = (level and level.model) or self.model
-        listed = PRICES.get("gpt-oss-20b" if model == SIMULATED else model.rpartition("/")[2])
+        listed = listed_price("gpt-oss-20b" if model == SIMULATED else model)
         price = (level and level.price) or self.price or listed
         if price is None:
             raise ValueError(f"no price is known for {model}: set price.input and price.output, in USD per million")
