@@ -1,7 +1,7 @@
 PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
-FOLDERS := core envs routers data_pipeline eval training cli configs
+FOLDERS := core envs routers experiment data_pipeline training eval serving cli configs
 FILES := $(sort $(shell find $(FOLDERS) -type f -not -path '*/__pycache__/*'))
 
 .PHONY: demo compare bench test lint install
@@ -10,6 +10,7 @@ demo: install
 	$(BIN)/effort-router run demo
 
 compare: install
+	$(BIN)/pip install -q 'sentence-transformers>=5'
 	$(BIN)/effort-router run compare
 
 bench: install

@@ -23,7 +23,7 @@ from workload import QWEN3_1_7B, RATIONALE_TOKENS, generated_episodes, recipe_co
 from effort_router.core.errors import exit_on_user_error
 from effort_router.core.files import write_json
 from effort_router.core.progress import note
-from effort_router.envs.logs.reader import read_logs
+from effort_router.envs.data.logs.reader import read_logs
 
 GPU = torch.cuda.is_available()
 OUT = Path("runs/bench.json")

@@ -13,11 +13,11 @@ from workload import filler, recipe_config
 
 from effort_router.core.messages import Message, action_positions
 from effort_router.core.records import Objective, Trajectory
-from effort_router.envs.suite import load_suite
-from effort_router.routers.learned import LearnedRouter
-from effort_router.routers.session import Session
-from effort_router.routers.view import View, common_prefix
-from effort_router.routers.weights import load_base
+from effort_router.envs.loading import load_suite
+from effort_router.routers.learned.router import LearnedRouter
+from effort_router.routers.learned.session import Session
+from effort_router.routers.learned.view import View, common_prefix
+from effort_router.routers.learned.weights import load_base
 from effort_router.training.sft import untrained_routing
 
 NEW_TOKENS, STEPS = 340, 10  # the last step reads 340 tokens after about 3,200

@@ -21,14 +21,14 @@ from typing import Any
 from aiohttp import web
 
 from effort_router.cli.stages import run_stage
+from effort_router.core.config.recipes import load_config
 from effort_router.core.files import read_jsonl
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Trajectory
-from effort_router.data_pipeline.label import in_exhaustive_share
-from effort_router.data_pipeline.replay import Replayer, places_of
-from effort_router.data_pipeline.rules import lazy_part, leading_label, output_tokens
+from effort_router.data_pipeline.labelling.label import in_exhaustive_share
+from effort_router.data_pipeline.labelling.replay import Replayer, places_of
+from effort_router.data_pipeline.labelling.rules import lazy_part, leading_label, output_tokens
 from effort_router.envs.builtin.simulator import Simulator
-from effort_router.envs.experiment import Experiment, open_experiment
+from effort_router.experiment.experiment import Experiment, open_experiment
 
 PAPER_LABELS = (24_875, 6_222, 12_261)  # Ares on τ-bench: low, medium, high
 PAPER_TASKS = 10_600  # give about 57,000 steps

@@ -77,10 +77,10 @@ def upstream(listener: socket.socket) -> None:
 def save_router(folder: Path) -> None:
     from workload import TINY, save_random_qwen3
 
-    from effort_router.core.recipes import load_config
+    from effort_router.core.config.recipes import load_config
     from effort_router.core.records import Objective
-    from effort_router.envs.suite import load_suite
-    from effort_router.routers.weights import load_base, save_checkpoint
+    from effort_router.envs.loading import load_suite
+    from effort_router.routers.learned.weights import load_base, save_checkpoint
     from effort_router.training.sft import untrained_routing
 
     save_random_qwen3(folder / "base", TINY)

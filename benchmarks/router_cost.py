@@ -18,14 +18,14 @@ import numpy as np
 from workload import save_random_qwen3
 
 from effort_router.cli.stages import run_stage
+from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt
 from effort_router.core.files import read_jsonl, write_jsonl
 from effort_router.core.messages import action_positions, calls_of
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Rationale, Task
-from effort_router.envs.experiment import Experiment, open_experiment
+from effort_router.experiment.experiment import Experiment, open_experiment
 from effort_router.routers import load_router
-from effort_router.routers.learned import LearnedRouter
+from effort_router.routers.learned.router import LearnedRouter
 
 TINY = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
 TINY |= {"num_key_value_heads": 2, "head_dim": 32, "vocab_size": 1024}

@@ -19,12 +19,13 @@ from effort_router.core.episode import Attempt, run_episode
 from effort_router.core.files import read_jsonl, write_json, write_jsonl
 from effort_router.core.messages import action_positions, text_of
 from effort_router.core.records import Episode, Evidence, Objective, Rationale, Step, Trajectory
-from effort_router.envs.experiment import Experiment, open_experiment
-from effort_router.envs.logs.references import task_of
+from effort_router.envs.data.logs.references import task_of
+from effort_router.envs.data.logs.suite import LoggedSuite
 from effort_router.envs.replay import StepReplay
-from effort_router.envs.suite import Suite
-from effort_router.routers.rows import Branch
-from effort_router.routers.session import Session
+from effort_router.envs.suite import rules_of
+from effort_router.experiment.experiment import Experiment, open_experiment
+from effort_router.routers.engine.rows import Branch
+from effort_router.routers.learned.session import Session
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def training_speed(
     }
     numbers, figures = itertools.count(), {}
 
-    async def apart(attempt: Attempt) -> tuple[Episode, Trajectory]:
+    async def apart(experiment: Experiment, attempt: Attempt) -> tuple[Episode, Trajectory]:
         """Replayed rollouts would share all their tokens, as live ones do not. Here they share none."""
         trajectory, steps = experiment.labelled[attempt.task_id]
         messages = list(trajectory.messages)
@@ -88,8 +89,8 @@ def training_speed(
             recipe, *settings, f"run_dir={folder}", "sft.epochs=2", *(f"grpo.{k}={v}" for k, v in grpo.items())
         )
         listed = [task_of(each) for each in episodes]
-        suite = Suite.of(
-            config, "episodes", listed, None, splits={"train": listed, "validation": listed[:1], "test": []}
+        suite = LoggedSuite(
+            "episodes", listed, rules_of(config), splits={"train": listed, "validation": listed[:1], "test": []}
         )
         with open_experiment(config, suite) as experiment:
             _write_labels(experiment, episodes)
@@ -100,9 +101,9 @@ def training_speed(
                     torch.cuda.empty_cache()
                     torch.cuda.reset_peak_memory_stats()
                 with (
-                    mock.patch("effort_router.routers.session.Branch", Finished),
+                    mock.patch("effort_router.routers.learned.session.Branch", Finished),
                     mock.patch.object(Session, "__init__", full_length),
-                    mock.patch.object(experiment, "replay", apart),
+                    mock.patch.object(Experiment, "replay", apart),
                 ):
                     run_stage(experiment, stage)
                 steps = read_jsonl(experiment.dir.metrics[stage], dict)

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 from effort_router.core.config import Config
+from effort_router.core.config.recipes import load_config
 from effort_router.core.messages import tool_call
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Trajectory
 from effort_router.envs.builtin.shop import POLICY, TOOLS
 from effort_router.envs.builtin.tasks import PRODUCTS, REQUESTS

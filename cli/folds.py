@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from effort_router.core.progress import note
+from effort_router.core.seeds import digest_of
 from effort_router.core.splits import fold_tasks
-from effort_router.envs.experiment import Experiment
-from effort_router.envs.logs.references import digest_of
 from effort_router.eval.evaluate import report_folds
+from effort_router.experiment.experiment import Experiment
 
 
 def cross_validate(experiment: Experiment, folds: int, run: Callable[[Experiment], None]) -> None:
@@ -17,7 +17,7 @@ def cross_validate(experiment: Experiment, folds: int, run: Callable[[Experiment
     for number, splits in enumerate(fold_tasks(suite.tasks, config.split, folds, config.seed), start=1):
         note(f"Fold {number} of {folds}")
         digest = digest_of([suite.digest, [[task.id for task in tasks] for tasks in splits.values()]])
-        part = replace(suite, splits=splits, digest=digest, bought_in=None)
+        part = replace(suite, splits=splits, digest=digest)
         with experiment.within(f"fold-{number}", config.model_copy(update={"folds": None}), part) as fold:
             run(fold)
             folders.append(fold.dir.path)

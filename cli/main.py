@@ -26,8 +26,18 @@ CostWeight = Annotated[
 ]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"effort-router {version('effort-router')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _print_on_any_terminal() -> None:
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
 
@@ -76,7 +86,7 @@ def serve(
     memory_mb: Annotated[float, typer.Option(help="For what is remembered of conversations.")] = 256,
 ) -> None:
     """Run an OpenAI-compatible proxy that sets the level of each request."""
-    from effort_router.cli.proxy.serve import serve
+    from effort_router.serving.serve import serve
 
     with exit_on_user_error():
         serve(context.params)
@@ -97,7 +107,8 @@ def publish(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the card, and upload nothing.")] = False,
 ) -> None:
     """Upload a run's router and its model card to the Hugging Face Hub."""
-    from effort_router.training.publish import Options, publish
+    from effort_router.eval.report.findings import read_findings
+    from effort_router.training.hub.publish import Options, publish
 
     with exit_on_user_error():
-        publish(run_dir, repo_id, Options(stage, public, data, licence, dry_run))
+        publish(run_dir, repo_id, Options(stage, public, data, licence, dry_run), read_findings)

@@ -28,8 +28,8 @@ def _add_pipeline_command(name: str, stage: str | None, description: str) -> Non
     def command(config: Source, overrides: Overrides = None, dry_run: DryRun = False) -> None:
         with exit_on_user_error():
             if dry_run:
-                from effort_router.core.recipes import load_config
-                from effort_router.data_pipeline.forecast import forecast
+                from effort_router.core.config.recipes import load_config
+                from effort_router.data_pipeline.preflight.forecast import forecast
 
                 print(*forecast(load_config(config, overrides or [])), sep="\n")
             else:
@@ -66,8 +66,8 @@ def import_(
 @app.command()
 def doctor(config: Source, overrides: Overrides = None) -> None:
     """Check that the backbone answers, honours effort and reports usage."""
-    from effort_router.core.recipes import load_config
-    from effort_router.data_pipeline.doctor import examine
+    from effort_router.core.config.recipes import load_config
+    from effort_router.data_pipeline.preflight.doctor import examine
 
     with exit_on_user_error():
         settings = load_config(config, overrides or [])
@@ -78,8 +78,7 @@ def doctor(config: Source, overrides: Overrides = None) -> None:
 @app.command()
 def simulate(port: Annotated[int, typer.Option(min=0, max=65535)] = 8000) -> None:
     """Serve the simulated backbone on 127.0.0.1."""
-    import uvicorn
+    from effort_router.envs.builtin.server import serve_simulator
 
-    from effort_router.envs.builtin.server import create_app
-
-    uvicorn.run(create_app(), host="127.0.0.1", port=port, access_log=False)
+    with exit_on_user_error():
+        serve_simulator(port)

@@ -7,7 +7,7 @@ from effort_router.core.files import read_jsonl
 from effort_router.core.messages import Conversation
 from effort_router.core.progress import note
 from effort_router.routers import load_router
-from effort_router.routers.routing import Routing
+from effort_router.routers.learned.routing import limits_of
 
 LINES_AT_ONCE = 256
 
@@ -15,15 +15,9 @@ LINES_AT_ONCE = 256
 def route_file(checkpoint: str, file: Path, why: bool, cost_weight: float | None) -> None:
     conversations = [each.messages for each in read_jsonl(file, Conversation)]
     router = load_router(checkpoint)
-    note_limits(router.routing, cost_weight)
+    for limit in limits_of(router.routing, cost_weight):
+        note(limit)
     for start in range(0, len(conversations), LINES_AT_ONCE):
         for decision, rationale in router.decide_many(conversations[start : start + LINES_AT_ONCE], cost_weight, why):
             extra = {"rationale": rationale} if why else {}
             print(json.dumps({"level": decision.level, "scores": decision.scores, **extra}))
-
-
-def note_limits(routing: Routing, cost_weight: float | None) -> None:
-    if routing.simulated:
-        note("This router was trained against the simulated backbone.")
-    if cost_weight is None and (level := routing.operating_point.level):
-        note(f"This router's operating point is always-{level}; its run's report says why. See --cost-weight.")

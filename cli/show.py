@@ -5,10 +5,10 @@ from rich.console import Console
 from rich.table import Table
 
 from effort_router.core.files import read_json
-from effort_router.envs.experiment import Experiment
-from effort_router.eval.export import printable
+from effort_router.core.text import printable
+from effort_router.eval.report.summary import heading, headline_tables, verdict
 from effort_router.eval.results import Results
-from effort_router.eval.summary import heading, headline_tables, verdict
+from effort_router.experiment.experiment import Experiment
 
 
 def show_results(experiment: Experiment) -> None:

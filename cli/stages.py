@@ -6,18 +6,18 @@ from pkgutil import resolve_name
 
 from effort_router.cli.folds import cross_validate
 from effort_router.cli.show import show_results
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError
 from effort_router.core.progress import note
-from effort_router.core.recipes import load_config
-from effort_router.envs.experiment import Experiment, open_experiment
 from effort_router.eval.contenders import check_routers
-from effort_router.routers.sources import check_base
+from effort_router.experiment.experiment import Experiment, open_experiment
+from effort_router.routers.learned.sources import check_base
 from effort_router.training.requirements import check_requirements
 
 # By name, so that torch is imported only when a stage needs it.
 FUNCTIONS = {
     "collect": "effort_router.data_pipeline.collect:collect",
-    "label": "effort_router.data_pipeline.label:label",
+    "label": "effort_router.data_pipeline.labelling.label:label",
     "rationales": "effort_router.data_pipeline.rationales:write_rationales",
     "sft": "effort_router.training.sft:train_sft",
     "grpo": "effort_router.training.grpo:train_grpo",
@@ -30,16 +30,17 @@ def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -
     config = load_config(source, overrides)
     if config.folds and only not in (None, "eval"):
         raise UserError(f"folds goes with `run` or `eval`, which run every stage in each fold, not with `{only}`")
-    if config.folds and config.env.kind == "logs":  # held-out steps need every sample, and each step is held out once
+    if config.folds and "label" in config.env.source.needs:
+        # Held-out steps need every sample, and each step is held out once.
         config = config.model_copy(update={"label": config.label.model_copy(update={"lazy": False})})
     with open_experiment(config) as experiment:
         note(f"Run directory {experiment.dir.path}")
-        for line in experiment.suite.notes:
+        for line in experiment.for_stage("eval").suite.notes:
             note(line)
         if config.folds:
             if experiment.suite.bought_in:  # the budget picks the tasks once, for all folds
                 _run(experiment, last=experiment.suite.bought_in)
-            cross_validate(experiment, config.folds, _run)
+            cross_validate(experiment.for_stage("eval"), config.folds, _run)
         else:
             _run(experiment, only or "eval", alone=bool(only))
         if config.folds or experiment.dir.is_done("eval"):
@@ -48,7 +49,7 @@ def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -
 
 def run_stage(experiment: Experiment, stage: str) -> None:
     with experiment.dir.running(stage):
-        resolve_name(FUNCTIONS[stage])(experiment)
+        resolve_name(FUNCTIONS[stage])(experiment.for_stage(stage))
 
 
 def _run(experiment: Experiment, last: str = "eval", alone: bool = False) -> None:
@@ -66,7 +67,8 @@ def _run(experiment: Experiment, last: str = "eval", alone: bool = False) -> Non
     for stage in todo:
         check_requirements(experiment.config, stage)
 
-    note("Tasks: " + ", ".join(f"{len(tasks):,} {name}" for name, tasks in experiment.splits.items()) + ".")
+    splits = experiment.for_stage("eval").splits
+    note("Tasks: " + ", ".join(f"{len(tasks):,} {name}" for name, tasks in splits.items()) + ".")
     for stage in done:
         note(f"{stage}: already done")
     for stage in todo:

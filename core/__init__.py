@@ -1,1 +1,1 @@
-"""Records, the cost ledger, configuration, the model client and the episode loop."""
+"""Records, the cost ledger, configuration, the episode loop and the splits."""

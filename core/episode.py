@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from effort_router.core.client import ModelClient, Request
 from effort_router.core.config.models import Level
 from effort_router.core.errors import Crash, TooLong
 from effort_router.core.ledger import Ledger, Price, Usage, total
+from effort_router.core.llm.client import ModelClient, Request
 from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Ending, Episode, Trajectory
 from effort_router.core.seeds import seed_of
@@ -110,10 +110,7 @@ async def run_episode(
             reply = await backbone.complete(Request(prompt, seed, rules.levels[index], tools))
             levels.append(decision.level)
 
-            # A server's cache is also warmed by other attempts at this task, which no deployment would have.
-            counts = reply.counts
-            if counts.cached is not None:
-                counts = replace(counts, cached=min(counts.cached, caches.lengths[index]))
+            counts = caches.alone(index, reply.counts)
             caches.use(index, counts.input or 0)
             backbone_calls.append(rules.prices[index].bill(counts))
             if reply.truncated:

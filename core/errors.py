@@ -24,3 +24,11 @@ def exit_on_user_error() -> Iterator[None]:
     except (UserError, Crash, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+
+
+@contextmanager
+def installed(how: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f"{error.name} is not installed; {how}") from None

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel
 
 Message = dict[str, Any]
 Tool = dict[str, Any]
+Body = dict[str, Any]  # of a request or a reply, in any API
 
 
 def text_of(message: Message) -> str:

@@ -76,7 +76,8 @@ def _dealt(clusters: list[Cluster], shares: Sequence[float], by_group: bool) -> 
     total = sum(map(len, clusters))
     lacking = [share * total for share in shares]
     # A group too large for the smallest part is placed first, while there is room.
-    ordered = sorted(clusters, key=lambda cluster: -len(cluster) * (len(cluster) > min(shares) * total))
+    smallest = min(shares) * total
+    ordered = sorted(clusters, key=lambda cluster: -len(cluster) if len(cluster) > smallest else 0)
     for placed, cluster in enumerate(ordered):
         empty = [index for index, part in enumerate(parts) if not part]
         open_parts = empty if len(empty) == len(ordered) - placed else range(len(parts))

@@ -1,8 +1,9 @@
 """What it costs to change level when each level has its own prefix cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from effort_router.core.ledger import MILLION, Price
+from effort_router.core.ledger import MILLION, Counts, Price
 
 
 class PrefixCaches:
@@ -15,6 +16,13 @@ class PrefixCaches:
     def use(self, level: int, prompt_tokens: float) -> None:
         for index in range(len(self.lengths)) if self._shared else [level]:
             self.lengths[index] = prompt_tokens
+
+    def alone(self, level: int, counts: Counts) -> Counts:
+        """A call's counts with no more cached than this conversation has cached itself.
+
+        A server's cache is also warmed by other attempts at the same task, which no deployment would have.
+        """
+        return counts if counts.cached is None else replace(counts, cached=min(counts.cached, self.lengths[level]))
 
 
 def switching_usd(cached: Sequence[float], prices: Sequence[Price], step: int, mean_steps: float) -> list[float]:

@@ -9,11 +9,11 @@ from effort_router.core.progress import note
 from effort_router.core.records import Episode, Split, Task, Trajectory
 from effort_router.core.seeds import seed_of, share_of
 from effort_router.core.splits import prompt_key
-from effort_router.data_pipeline.losses import Losses
-from effort_router.data_pipeline.pilot import check_levels_differ, row_of
+from effort_router.data_pipeline.failures import Failures
+from effort_router.data_pipeline.preflight.pilot import check_levels_differ, row_of
 from effort_router.data_pipeline.recording import record_questions
-from effort_router.envs.experiment import Experiment
-from effort_router.envs.logs.references import shortest_success, task_of
+from effort_router.envs.data.logs.references import shortest_success, task_of
+from effort_router.experiment.experiment import Experiment
 from effort_router.routers.fixed import FixedRouter
 
 TRIAL_TASKS = 8
@@ -21,29 +21,22 @@ TRIAL_TASKS = 8
 
 def collect(experiment: Experiment) -> None:
     """Also runs every fixed level on the training tasks, from which λ and κ are measured."""
-    experiment.widen()
     if experiment.suite.bought_in == "collect":
         record_questions(experiment)
+        experiment = experiment.as_bought()
     suite, splits = experiment.suite, experiment.splits
     ids = {name: [task.id for task in tasks] for name, tasks in splits.items()}
     imported = _place_imported(experiment, ids) if experiment.config.collect.path else []
     sampler = _Sampler(experiment)
     fixed: list[Episode] = []
-    if suite.open and not suite.recorded:
+    if suite.calls_backbone:
         trial = sampler.fixed_levels(splits["train"][:TRIAL_TASKS], "Checking that the levels differ")
-        sampler.losses.check()
+        sampler.failures.check()
         check_levels_differ(experiment, list(filter(None, map(row_of, trial))))
-    if suite.open:
+    if suite.measures == "success":
         fixed = [x for each in sampler.fixed_levels(splits["train"], "Fixed levels on training tasks") for x in each]
-
-    if suite.recorded:  # recorded runs enter at phase 2, which needs only the prompt
-        tasks = splits["train"] + splits["validation"]
-        references = [Trajectory(task.id, None, [{"role": "user", "content": task.prompt}]) for task in tasks]
-    elif suite.open is None:
-        references = [each for each in suite.references if each.task_id in experiment.tasks]
-    else:
-        references = imported or sampler.references()
-    sampler.losses.report()
+    references = imported or suite.given_references(splits) or sampler.references()
+    sampler.failures.report()
 
     write_json(experiment.dir.splits, ids)
     write_jsonl(experiment.dir.fixed_episodes, fixed)
@@ -53,12 +46,12 @@ def collect(experiment: Experiment) -> None:
 class _Sampler:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        self.losses = Losses("episodes", experiment.config.most_lost)
+        self.failures = Failures("episodes", experiment.config.most_lost)
 
     async def _attempt(self, task: Task, level: str, number: int) -> tuple[Episode, Trajectory]:
         seed = seed_of(self._experiment.config.seed, "collect", number)
         episode, trajectory = await self._experiment.attempt(Attempt(task.id, level, FixedRouter(level), seed))
-        self.losses.count(episode.error if episode.ending == "crashed" else None)
+        self.failures.count(episode.error if episode.ending == "crashed" else None)
         return episode, trajectory
 
     def fixed_levels(self, tasks: Sequence[Task], title: str) -> list[list[Episode]]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from effort_router.core.errors import UserError
 from effort_router.core.files import write_jsonl
 from effort_router.core.messages import action_positions
-from effort_router.envs.logs.reader import read_logs
-from effort_router.envs.logs.references import lacks_tools
+from effort_router.envs.data.logs.reader import read_logs
+from effort_router.envs.data.logs.references import lacks_tools
 
 
 def import_logs(sources: Sequence[str], out: Path, tools: Path | None) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from effort_router.core.files import read_json
 from effort_router.core.messages import Message
 from effort_router.core.records import Objective, Split, Step
-from effort_router.envs.experiment import Experiment
+from effort_router.experiment.experiment import Experiment
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,3 @@ def read_labelled(experiment: Experiment) -> Labelled:
     splits = read_json(experiment.dir.splits, dict[Split, list[str]])  # these name imported tasks too
     episodes = {name: [table[task] for task in tasks if task in table] for name, tasks in splits.items()}
     return Labelled(read_json(experiment.dir.objective, Objective), episodes)
-
-
-def trained_level(step: Step, objective: Objective, target: str) -> str | None:
-    """The choice that SFT teaches at this step."""
-    return step.label if target == "label" else list(step.evidence)[int(np.argmax(objective.utilities(step)))]

@@ -8,16 +8,16 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, chain, takewhile, zip_longest
+from itertools import chain, takewhile, zip_longest
 from typing import TypeVar
 
-from effort_router.core.budget import OverBudget
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json, write_json
+from effort_router.core.llm.budget import OverBudget
 from effort_router.core.progress import note
 from effort_router.core.records import Bought, Task
 from effort_router.core.splits import FEWEST_PER_SPLIT
-from effort_router.envs.experiment import Experiment
+from effort_router.experiment.experiment import Experiment
 
 T = TypeVar("T")
 
@@ -28,7 +28,6 @@ SHOWN_FROM = 10  # smaller rounds get no progress bar
 
 class Purchase:
     def __init__(self, experiment: Experiment) -> None:
-        experiment.widen()
         assert experiment.suite.bought_in
         self.experiment = experiment
         self._budget = experiment.models.calls.budget
@@ -38,8 +37,9 @@ class Purchase:
         spent = earlier.spent_before if earlier and earlier.stamp == stamp else self._budget.spent_usd
         self._record = Bought(stamp, spent)
         write_json(path, self._record)
-        teaches = config.teacher and config.router.rationale != "none"
-        self._room = ((config.budget_usd or math.inf) - spent) * (1 - TEACHER_SHARE if teaches else 1)
+        self._room = (config.budget_usd or math.inf) - spent
+        if "teacher" in config.endpoints:
+            self._room *= 1 - TEACHER_SHARE
 
     def in_rounds(
         self, items: Sequence[T], usd: Callable[[T], float], share: float, buy: Callable[[Sequence[T]], None]
@@ -49,11 +49,13 @@ class Purchase:
         with suppress(OverBudget):
             done = 0
             while done < len(items):
-                half = (line - self._budget.spent_usd) / 2
-                totals = accumulate(usd(items[at]) for at in range(done, len(items)))
-                size = max(sum(1 for _ in takewhile(half.__ge__, totals)), 1)
-                buy(items[done : done + size])
-                done += size
+                left, end = (line - self._budget.spent_usd) / 2, done
+                while end < len(items) and usd(items[end]) <= left:
+                    left -= usd(items[end])
+                    end += 1
+                end = max(end, done + 1)
+                buy(items[done:end])
+                done = end
         self._budget.pause_at = math.inf
 
     def buy(
@@ -95,6 +97,5 @@ class Purchase:
                 f"{len(self.experiment.tasks):,} {what}. Raise it and run the same command to use more.",
             ]
         write_json(self.experiment.dir.bought, replace(self._record, tasks=sorted(task_ids), notes=list(notes)))
-        self.experiment.narrow()
         for line in notes:
             note(line)

@@ -3,16 +3,17 @@
 import re
 from itertools import accumulate
 
-from effort_router.core.client import ModelClient, Request
 from effort_router.core.errors import Crash
 from effort_router.core.files import write_jsonl
+from effort_router.core.llm.client import ModelClient, Request
 from effort_router.core.messages import Message, text_of, transcript
 from effort_router.core.records import Rationale, Step
 from effort_router.core.seeds import seed_of
-from effort_router.data_pipeline.labelled import read_labelled, trained_level
+from effort_router.data_pipeline.failures import Failures
+from effort_router.data_pipeline.labelled import read_labelled
 from effort_router.data_pipeline.leaks import leaks
-from effort_router.data_pipeline.losses import Losses
-from effort_router.envs.experiment import Experiment
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.learned.targets import TARGETS
 
 MOST_SENTENCES = 5
 MOST_WORDS = 110
@@ -71,12 +72,12 @@ async def teacher_rationale(teacher: ModelClient, messages: list[Message], step:
 
 def write_rationales(experiment: Experiment) -> None:
     config = experiment.config
-    if config.router.rationale == "none":
+    if not config.router.rationale.is_written:
         write_jsonl(experiment.dir.rationales, [])
         return
     labelled = read_labelled(experiment)
-    teacher = experiment.connect(config.teacher) if config.teacher else None
-    losses = Losses("teacher rationales", config.most_lost)
+    teacher = experiment.models.connect(config.teacher) if config.teacher else None
+    failures = Failures("teacher rationales", config.most_lost)
 
     async def explain(item: tuple[list[Message], Step, str]) -> Rationale:
         messages, step, level = item
@@ -84,9 +85,9 @@ def write_rationales(experiment: Experiment) -> None:
             try:
                 text = await teacher_rationale(teacher, messages, step, level)
             except Crash as crash:
-                losses.count(str(crash))
+                failures.count(str(crash))
             else:
-                losses.count(None)
+                failures.count(None)
                 return Rationale(step.task_id, step.at, level, text, "teacher")
         return Rationale(step.task_id, step.at, level, evidence_rationale(step, level), "evidence")
 
@@ -94,8 +95,8 @@ def write_rationales(experiment: Experiment) -> None:
         (episode.messages, step, level)
         for episode in labelled.episodes["train"]
         for step in episode.steps
-        if (level := trained_level(step, labelled.objective, config.objective.target))
+        if (level := TARGETS[config.objective.target].taught_level(step, labelled.objective))
     ]
     rationales = experiment.map(explain, items, "Phase 3: rationales")
-    losses.report("Theirs are written from the replay evidence.")
+    failures.report("Theirs are written from the replay evidence.")
     write_jsonl(experiment.dir.rationales, rationales)

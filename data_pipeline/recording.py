@@ -8,11 +8,12 @@ from effort_router.core.messages import text_of
 from effort_router.core.progress import note, together
 from effort_router.core.records import Episode, Task
 from effort_router.core.seeds import seed_of
-from effort_router.data_pipeline.losses import Losses
-from effort_router.data_pipeline.pilot import Row, judge_pilot, row_of, run_pilot
+from effort_router.data_pipeline.failures import Failures
+from effort_router.data_pipeline.preflight.pilot import Row, judge_pilot, row_of, run_pilot
 from effort_router.data_pipeline.purchase import Purchase
-from effort_router.envs.experiment import Experiment
-from effort_router.envs.recorded import Run
+from effort_router.envs.data.questions import QuestionSuite
+from effort_router.envs.data.recorded import RecordedRun
+from effort_router.experiment.experiment import Experiment
 from effort_router.routers.fixed import FixedRouter
 
 EXAMPLES = 3
@@ -20,8 +21,9 @@ EXAMPLE_CHARACTERS = 100
 
 
 def record_questions(experiment: Experiment) -> None:
-    config, levels = experiment.config, experiment.levels
-    purchase, losses = Purchase(experiment), Losses("answers", config.most_lost)
+    config, levels, suite = experiment.config, experiment.levels, experiment.suite
+    assert isinstance(suite, QuestionSuite)
+    purchase, failures = Purchase(experiment), Failures("answers", config.most_lost)
     played: dict[str, list[Episode]] = {}
     shown = {task.id for task in experiment.splits["train"][:EXAMPLES]}
 
@@ -31,11 +33,11 @@ def record_questions(experiment: Experiment) -> None:
             results = await together(experiment.attempt(Attempt(task.id, x, FixedRouter(x), seed)) for x in levels)
             played[task.id] = [episode for episode, _ in results]
             for episode in played[task.id]:
-                losses.count(episode.error)
+                failures.count(episode.error)
             if task.id in shown:
                 _show(
                     task,
-                    experiment.suite.answers[task.id],
+                    suite.answers[task.id],
                     [(x, text_of(each.messages[-1])) for x, each in results if each.messages],
                 )
         return row_of(played[task.id])
@@ -44,10 +46,10 @@ def record_questions(experiment: Experiment) -> None:
         experiment.map(ask, tasks, title)
 
     rows, usd = run_pilot(purchase, experiment.splits["train"], ask)
-    losses.check()
+    failures.check()
     judge_pilot(experiment, rows, "questions", "success", usd * len(experiment.tasks))
     bought = purchase.buy(lambda _: usd, ask_all, lambda task: task.id in played)
-    losses.report()
+    failures.report()
 
     answered = [task for task in bought if row_of(played[task.id])]
     runs = [_run(task, episode) for task in answered for episode in played[task.id]]
@@ -57,9 +59,9 @@ def record_questions(experiment: Experiment) -> None:
     purchase.keep({task.id for task in answered}, "questions", notes)
 
 
-def _run(task: Task, episode: Episode) -> Run:
+def _run(task: Task, episode: Episode) -> RecordedRun:
     usage = episode.ledger.backbone
-    return Run(
+    return RecordedRun(
         task_id=task.id,
         prompt=task.prompt,
         group=task.group,

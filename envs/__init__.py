@@ -1,1 +1,1 @@
-"""Environments, and the backbones that come with them."""
+"""Where tasks come from."""

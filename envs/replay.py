@@ -2,10 +2,11 @@
 
 from statistics import fmean
 
-from effort_router.core.client import Reply, Request
 from effort_router.core.episode import Environment, Outcome
+from effort_router.core.llm.client import Request
 from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Step, Trajectory
+from effort_router.core.wire.api import Reply
 
 
 class StepReplay(Environment):

@@ -1,34 +1,46 @@
-"""A config's tasks, and how to open an environment for each."""
+"""A config's tasks and how to play them. They are live, recorded or logged, and no stage needs to know which."""
 
-import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
-from effort_router.core.client import ModelClient
 from effort_router.core.config import Config
 from effort_router.core.config.labelling import ToolRule
-from effort_router.core.config.models import SIMULATED, Level
-from effort_router.core.episode import Environment, Rules
+from effort_router.core.config.models import SIMULATED
+from effort_router.core.episode import Attempt, Environment, Rules, run_episode
 from effort_router.core.errors import UserError
-from effort_router.core.judge import Judge
-from effort_router.core.ledger import PRICES
-from effort_router.core.records import Split, Task, Trajectory
+from effort_router.core.llm.client import ModelClient
+from effort_router.core.llm.judge import Judge
+from effort_router.core.records import Episode, Evidence, Step, Task, Trajectory
 from effort_router.core.seeds import seed_of
-from effort_router.envs.builtin.environment import HelpDesk
-from effort_router.envs.builtin.tasks import generate
-from effort_router.envs.logs.references import digest_of, read_references, task_of
-from effort_router.envs.models import Models
-from effort_router.envs.questions import Exam, read_questions
-from effort_router.envs.recorded import Playback, RecordedRuns, read_recorded
+from effort_router.core.splits import Splits
+from effort_router.envs.replay import StepReplay
 
-# By name, so that an environment's libraries are imported only when it is used.
-LOADERS = {
-    **{kind: f"effort_router.envs.suite:_{kind}" for kind in ("builtin", "recorded", "questions", "logs")},
-    **{kind: f"effort_router.envs.benchmarks.{kind}:load" for kind in ("tau", "search", "browser", "custom")},
-}
+
+class Models(Protocol):
+    @property
+    def backbone(self) -> ModelClient: ...
+
+    @property
+    def user(self) -> ModelClient: ...
+
+    @property
+    def judge(self) -> Judge: ...
+
+
+class Run(Protocol):
+    """What a suite may use of the run that plays it."""
+
+    @property
+    def models(self) -> Models: ...
+
+    @property
+    def tasks(self) -> Mapping[str, Task]: ...
+
+    @property
+    def labelled(self) -> Mapping[str, tuple[Trajectory, list[Step]]]: ...
 
 
 @dataclass(frozen=True)
@@ -51,36 +63,79 @@ Opener = Callable[[Task, Context], Environment]
 
 
 @dataclass(frozen=True)
-class Suite:
+class Suite(ABC):
     name: str
     tasks: list[Task]
     rules: Rules
-    open: Opener | None  # None where the tasks can only be replayed
+    _: KW_ONLY
     simulated: bool = False
     notes: list[str] = field(default_factory=list)
-    recorded: RecordedRuns | None = None
     digest: str = ""  # of data that the config only points to
-    splits: dict[Split, list[Task]] | None = None  # in place of a seeded split
+    splits: Splits | None = None  # in place of a seeded split
     matching: dict[str, ToolRule] = field(default_factory=dict)  # the defaults of `label.tools`
-    messages: Literal["meaning", "string"] = "meaning"  # the default of `label.messages`
     references: list[Trajectory] = field(default_factory=list)  # imported, in place of phase 1
-    answers: dict[str, str] = field(default_factory=dict)  # that a user's questions expect
+    incomplete: int = 0  # tasks of the user's file that are left out
     bought_in: Literal["collect", "label"] | None = None  # the stage that pays for as many tasks as the budget covers
 
+    measures: ClassVar[Literal["success", "agreement"]] = "success"
+    calls_backbone: ClassVar[bool] = False  # to play a task, so that each attempt is a new draw and costs money
+    knows_outcomes: ClassVar[bool] = False  # of every task at every level, once it is bought
+
+    @abstractmethod
+    async def attempt(self, attempt: Attempt, run: Run) -> tuple[Episode, Trajectory]: ...
+
+    async def replay(self, attempt: Attempt, run: Run) -> tuple[Episode, Trajectory]:
+        """Plays a labelled task against the phase 2 table, with no model call."""
+        trajectory, steps = run.labelled[attempt.task_id]
+        table = StepReplay(trajectory, steps)
+        return await run_episode(attempt, table, table, replace(self.rules, max_steps=len(steps)))
+
+    def can_play(self, task: Task, run: Run) -> bool:
+        return True
+
+    def given_references(self, splits: Splits) -> list[Trajectory]:
+        """The references of these tasks, where phase 1 need not search for them."""
+        return []
+
     @property
-    def measures(self) -> Literal["success", "agreement"]:
-        return "success" if self.open else "agreement"
+    def outcomes(self) -> dict[str, dict[str, Evidence]]:
+        """Each task's outcome at each level, where phase 2 need not replay it."""
+        return {}
+
+    def as_bought(self, tasks: list[Task], recorded_runs: Path) -> "Suite":
+        """The suite that later stages work on, once the budget has covered `tasks`."""
+        return replace(self, tasks=tasks, bought_in=None)
 
     @staticmethod
-    def of(config: Config, name: str, tasks: list[Task], open: Opener | None, **fields: Any) -> "Suite":
-        """A suite that the config's backbone plays."""
-        backbone, rules = config.backbone, rules_of(config)
-        simulated = any(level.model == SIMULATED for level in rules.levels)
-        notes = ["The backbone is simulated. These figures say nothing about a real model."] if simulated else []
-        notes += fields.pop("notes", [])
-        return Suite(
-            name + ("" if simulated else f" with {backbone.model}"), tasks, rules, open, simulated, notes, **fields
-        )
+    def of(config: Config, name: str, tasks: list[Task], open: Opener, **fields: Any) -> "LiveSuite":
+        """Tasks that the config's backbone plays in the environments that `open` gives."""
+        return LiveSuite(open=open, **for_backbone(config, name, tasks, **fields))
+
+
+@dataclass(frozen=True)
+class LiveSuite(Suite):
+    open: Opener
+
+    calls_backbone: ClassVar[bool] = True
+
+    async def attempt(self, attempt: Attempt, run: Run) -> tuple[Episode, Trajectory]:
+        context = Context(seed_of(attempt.seed, attempt.task_id), run.models)
+        environment = self.open(run.tasks[attempt.task_id], context)
+        return await run_episode(attempt, environment, run.models.backbone, self.rules)
+
+
+def for_backbone(config: Config, name: str, tasks: list[Task], **fields: Any) -> dict[str, Any]:
+    """A suite's fields, with the name, rules and notes that follow from the config's backbone."""
+    rules = rules_of(config)
+    simulated = any(level.model == SIMULATED for level in rules.levels)
+    notes = ["The backbone is simulated. These figures say nothing about a real model."] if simulated else []
+    return fields | {
+        "name": name if simulated else f"{name} with {config.backbone.model}",
+        "tasks": tasks,
+        "rules": rules,
+        "simulated": simulated,
+        "notes": notes + fields.get("notes", []),
+    }
 
 
 def rules_of(config: Config) -> Rules:
@@ -89,70 +144,8 @@ def rules_of(config: Config) -> Rules:
     return Rules(levels, [backbone.price_of(level) for level in levels], backbone.shared_cache, config.env.max_steps)
 
 
-def load_suite(config: Config) -> Suite:
-    suite: Suite = resolve_name(LOADERS[config.env.kind])(config)
-    if config.collect.path:
-        references, notes = read_references(config.collect.path, config)
-        return replace(
-            suite, references=references, notes=suite.notes + notes, digest=suite.digest + digest_of(references)
-        )
-    return suite
-
-
-def _builtin(config: Config) -> Suite:
-    seeds = {f"desk-{index}": seed_of(config.seed, "desk", index) for index in range(config.env.tasks)}
-    tasks = [Task(key, generate(seed).requests[0]) for key, seed in seeds.items()]
-    return Suite.of(config, "the built-in help desk", tasks, lambda task, _: HelpDesk(seeds[task.id]))
-
-
-def _own_file(config: Config) -> Path:
-    if config.env.path is None:
-        raise UserError(f"say where the {config.env.kind} are: add env.path=FILE")
+def check_real_backbone(config: Config) -> None:
     if config.backbone.in_process:
         raise UserError(
             "say which model answers: add backbone.model=NAME, and backbone.base_url=URL unless it is OpenAI's"
         )
-    return config.env.path
-
-
-def _questions(config: Config) -> Suite:
-    path = _own_file(config)
-    tasks, answers = read_questions(path, config.env.grading)
-
-    def exam(task: Task, context: Context) -> Environment:
-        return Exam(task, answers[task.id], config.env, context.judge)
-
-    digest = digest_of(sorted((task.id, task.prompt, task.group, answers[task.id]) for task in tasks))
-    return Suite.of(config, path.name, tasks, exam, answers=answers, bought_in="collect", digest=digest)
-
-
-def _logs(config: Config) -> Suite:
-    path = _own_file(config)
-    references, notes = read_references(path, config)
-    fields = {"references": references, "notes": notes, "digest": digest_of(references)}
-    return Suite.of(config, path.name, [task_of(each) for each in references], None, bought_in="label", **fields)
-
-
-def played_back(suite: Suite, recorded: RecordedRuns) -> Suite:
-    return replace(
-        suite,
-        tasks=recorded.tasks,
-        recorded=recorded,
-        bought_in=None,
-        open=lambda task, _: Playback(task, recorded.cells[task.id]),
-    )
-
-
-def _recorded(config: Config) -> Suite:
-    path, backbone = config.env.path, config.backbone
-    assert path
-    if backbone.price:
-        price, price_name = backbone.price, "backbone.price"
-    elif backbone.model == SIMULATED:
-        price, price_name = PRICES["o3-mini"], "o3-mini's rates"
-    else:
-        price, price_name = backbone.price_of(), f"{backbone.model}'s rates"
-    recorded = read_recorded(path, price, price_name)
-    rules = Rules([Level(name=name) for name in recorded.levels], [price] * len(recorded.levels), True, max_steps=1)
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return played_back(Suite(path.name, [], rules, None, notes=recorded.notes, digest=digest), recorded)

@@ -1,1 +1,1 @@
-"""Head-to-head runs, statistics, calibration and the report."""
+"""Head-to-head runs, statistics, the operating point and the report."""

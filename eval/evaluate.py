@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,17 +13,18 @@ from effort_router.core.ledger import mean_count
 from effort_router.core.records import Split
 from effort_router.core.seeds import seed_of
 from effort_router.core.splits import prompt_key
-from effort_router.envs.experiment import Experiment
 from effort_router.eval import measure, results
-from effort_router.eval.choice import Pick, pick
-from effort_router.eval.contenders import BASELINES, Checkpoint, Contenders, check_routers
-from effort_router.eval.fitting import Training
-from effort_router.eval.head_to_head import Plays, playable
+from effort_router.eval.contenders import Checkpoint, check_routers, contenders, stand_in_notes
+from effort_router.eval.ground import RunGround
+from effort_router.eval.head_to_head import Plays
+from effort_router.eval.operating_point import Pick, pick
 from effort_router.eval.outcomes import BASELINE, DEPLOYED, FIXED, Outcomes, pool, read_outcomes, write_outcomes
-from effort_router.eval.report import write_report
-from effort_router.eval.results import CONTROLS, Choice, Results, WholeFile, best_router
+from effort_router.eval.report.page import write_report
+from effort_router.eval.results import CONTROLS, Results, Selection, WholeFile, best_router
 from effort_router.eval.statistics import lift
-from effort_router.routers.routing import FILE, OperatingPoint
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.baselines import BASELINES
+from effort_router.routers.learned.routing import FILE, OperatingPoint
 
 HELD_OUT: tuple[Split, Split] = ("validation", "test")
 TRAINING_CURVES = {"sft": "loss", "grpo": "reward"}
@@ -32,14 +32,13 @@ TRAINING_CURVES = {"sft": "loss", "grpo": "reward"}
 
 def evaluate(experiment: Experiment) -> None:
     check_routers(experiment)
-    contenders = Contenders(experiment, Training(experiment))
-    baseline = contenders.training.baseline
+    ground = RunGround(experiment)
+    baseline = ground.baseline
     plays: dict[Split, dict[str, list[Plays]]] = {split: {} for split in HELD_OUT}
     checkpoints: dict[str, Checkpoint] = {}
-    # Fixed levels go first, so that their calls are not replayed from a router's episode with its colder cache.
-    for contender in chain([contenders.fixed()], contenders):
+    for contender in contenders(experiment, ground):
         for split in HELD_OUT:
-            plays[split][contender.name] = contender.play(split)
+            plays[split][contender.name] = contender.play(experiment, split)
         if contender.checkpoint:
             checkpoints[contender.name] = contender.checkpoint
     episodes = (x.episode for curve in plays["test"].values() for policy in curve for task in policy for x in task)
@@ -52,7 +51,7 @@ def evaluate(experiment: Experiment) -> None:
     rivals = [name for name in lifts if name == checkpoint or name not in (*checkpoints, *CONTROLS)]
     chosen = pick(validation, rivals, config)
     own = {name: pick(validation, [name], config) for name in checkpoints}
-    choice = Choice(
+    choice = Selection(
         router=None if chosen.name == FIXED else chosen.name,
         level=experiment.levels[chosen.point] if chosen.name == FIXED else None,
         baseline=baseline,
@@ -72,21 +71,24 @@ def evaluate(experiment: Experiment) -> None:
     shown |= {each.name: each.point for each in own.values() if each.name != FIXED}
 
     routing, suite = checkpoints[checkpoint].routing if checkpoint else None, experiment.suite
-    counts: dict[str, int] = {name: len(playable(experiment, name)) for name in experiment.splits}
+    counts: dict[str, int] = {name: len(experiment.playable(name)) for name in experiment.splits}
     measured = Results(
         format=results.FORMAT,
         suite=suite.name,
         simulated=suite.simulated,
         measures=suite.measures,
-        notes=suite.notes + contenders.notes() + _crash_notes(validation, "validation") + _crash_notes(test, "test"),
+        notes=suite.notes
+        + stand_in_notes(experiment)
+        + _crash_notes(validation, "validation")
+        + _crash_notes(test, "test"),
         levels=experiment.levels,
-        tasks=counts | {"incomplete": suite.recorded.incomplete if suite.recorded else 0},
+        tasks=counts | {"incomplete": suite.incomplete},
         trials=experiment.config.eval.trials,
         router_base=routing.base if routing else None,
         router_price=routing.price.input if routing else None,
         whole_file=_whole_file(experiment),
         folds=[],
-        fitting=replace(contenders.fitting, curves=_training_curves(experiment, checkpoints)),
+        fitting=replace(ground.fitting, curves=_training_curves(experiment, checkpoints)),
         **_on_test_tasks(experiment, test, choice, lifts, shown),
     )
     write_report(experiment.dir, measured)
@@ -96,10 +98,10 @@ def report_folds(experiment: Experiment, fold_dirs: Sequence[Path]) -> None:
     """Writes the results of cross-validation: every fold's test tasks pooled, each under its own fold's choice."""
     folds = [read_json(folder / experiment.dir.results.name, Results) for folder in fold_dirs]
     test, first = pool([read_outcomes(folder) for folder in fold_dirs]), folds[0]
-    choices = [Choice(**{x.name: getattr(fold.deployment, x.name) for x in fields(Choice)}) for fold in folds]
+    choices = [Selection(**{x.name: getattr(fold.deployment, x.name) for x in fields(Selection)}) for fold in folds]
     lifts = {x.name: fmean(fold.routers[at].validation_lift for fold in folds) for at, x in enumerate(first.routers)}
     shown = {each.name: len(each.curve) // 2 for each in first.routers}
-    notes = [*experiment.suite.notes, *Contenders(experiment, Training(experiment)).notes()]
+    notes = [*experiment.suite.notes, *stand_in_notes(experiment)]
     write_outcomes(experiment.dir.path, test)
     pooled = replace(
         first,
@@ -113,7 +115,7 @@ def report_folds(experiment: Experiment, fold_dirs: Sequence[Path]) -> None:
 
 
 def _paired(experiment: Experiment, split: Split, baseline: str, plays: dict[str, list[Plays]]) -> Outcomes:
-    prompts = {task.id: f"{seed_of(prompt_key(task)):x}" for task in playable(experiment, split)}
+    prompts = {task.id: f"{seed_of(prompt_key(task)):x}" for task in experiment.playable(split)}
     outcomes = Outcomes(experiment.levels, baseline, prompts, plays)
     if len(outcomes.task_ids) < 2:
         raise UserError(
@@ -124,11 +126,11 @@ def _paired(experiment: Experiment, split: Split, baseline: str, plays: dict[str
 
 
 def _on_test_tasks(
-    experiment: Experiment, test: Outcomes, choice: Choice, lifts: dict[str, float], shown: dict[str, int]
+    experiment: Experiment, test: Outcomes, choice: Selection, lifts: dict[str, float], shown: dict[str, int]
 ) -> dict[str, Any]:
     """The fields of `Results` that test outcomes decide."""
     config = experiment.config
-    fresh = experiment.suite.measures == "success" and not experiment.suite.recorded
+    fresh = experiment.suite.calls_backbone
     routers = [measure.measure(test, name, config, lifts[name], shown[name], fresh) for name in lifts]
     best = best_router(routers, choice.router)
     return {
@@ -171,11 +173,11 @@ def _training_curves(experiment: Experiment, checkpoints: dict[str, Checkpoint])
 
 
 def _whole_file(experiment: Experiment) -> list[WholeFile]:
-    if not (recorded := experiment.suite.recorded):
+    if not (outcomes := experiment.suite.outcomes):
         return []
     figures = []
-    for level in recorded.levels:
-        evidence = [cells[level].evidence for cells in recorded.cells.values()]
+    for level in experiment.levels:
+        evidence = [each[level] for each in outcomes.values()]
         mean_tokens = mean_count([each.output_tokens for each in evidence])
         figures.append(
             WholeFile(level, fmean(x.match_rate for x in evidence), mean_tokens, fmean(x.usd for x in evidence))

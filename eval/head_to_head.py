@@ -9,14 +9,13 @@ from effort_router.core.messages import Message, calls_of, transcript
 from effort_router.core.progress import bar
 from effort_router.core.records import Episode, Split, Task
 from effort_router.core.seeds import seed_of
-from effort_router.envs.experiment import Experiment
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.baselines.interface import Remembering, Start
 from effort_router.routers.baselines.simple import observation_kind
 from effort_router.routers.baselines.writer import clip
 
 ATTEMPTS = 2  # a crash costs every policy that task, so the episode gets a second try
 EXAMPLE_CHARACTERS = 400
-
-Start = Callable[[Task, int], Router]  # for one episode, given a seed. Only the oracle may look at the task.
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,7 @@ Plays = list[list[Play]]  # one policy's: for each task, its trials
 def shows_text(experiment: Experiment) -> bool:
     """Whether conversations, task ids and tool names may reach the report. Logs are private unless the user says."""
     chosen = experiment.config.eval.show_text
-    return experiment.suite.measures == "success" if chosen is None else chosen
-
-
-def playable(experiment: Experiment, split: Split) -> list[Task]:
-    """Step replay can play only what was labelled."""
-    return [task for task in experiment.splits[split] if experiment.suite.open or task.id in experiment.labelled]
+    return not experiment.config.env.source.private if chosen is None else chosen
 
 
 def play(experiment: Experiment, routers: Mapping[str, Start], split: Split, title: str) -> dict[str, Plays]:
@@ -60,27 +54,17 @@ def play(experiment: Experiment, routers: Mapping[str, Start], split: Split, tit
             for name, start in routers.items()
         }
 
-    by_task = experiment.map(episodes, playable(experiment, split), title)
+    by_task = experiment.map(episodes, experiment.playable(split), title)
     return {name: [each[name] for each in by_task] for name in routers}
 
 
-def play_in_order(
-    experiment: Experiment,
-    name: str,
-    new_trial: Callable[[], tuple[Start, Callable[[], None]]],
-    wave: int,
-    split: Split,
-    title: str,
-) -> Plays:
-    """For a router with a memory. Each trial starts it afresh, and meets the tasks in an order of its own.
-
-    `new_trial` gives the router and a function to call after each `wave` of tasks that run side by side.
-    """
-    config, tasks = experiment.config, playable(experiment, split)
+def play_in_order(experiment: Experiment, name: str, router: Remembering, split: Split, title: str) -> Plays:
+    """Each trial starts the router afresh, and meets the tasks in an order of its own."""
+    config, tasks = experiment.config, experiment.playable(split)
     plays: dict[str, list[Play]] = {task.id: [] for task in tasks}
 
     def one_trial(trial: int, advance: Callable[[], None]) -> None:
-        start, after_wave = new_trial()
+        start, after_wave = router.new_trial()
         order = random.Random(seed_of(config.seed, "order", trial)).sample(tasks, len(tasks))
 
         async def episode(position: int) -> None:
@@ -88,8 +72,8 @@ def play_in_order(
             plays[order[position].id].append(replace(played, position=position))
             advance()
 
-        for first in range(0, len(order), wave):
-            experiment.map(episode, range(len(order))[first : first + wave], None)
+        for first in range(0, len(order), router.wave):
+            experiment.map(episode, range(len(order))[first : first + router.wave], None)
             after_wave()
 
     with bar(title, config.eval.trials * len(tasks)) as advance:

@@ -12,7 +12,7 @@ from effort_router.core.ledger import MILLION, Ledger, total
 from effort_router.eval import statistics
 from effort_router.eval.head_to_head import Play, Plays
 from effort_router.eval.outcomes import BASELINE, DEPLOYED, Outcomes
-from effort_router.eval.results import Behaviour, Choice, Deployment, Example, ExampleStep, Figures, Summary
+from effort_router.eval.results import Behaviour, Deployment, Example, ExampleStep, Figures, Selection, Summary
 from effort_router.eval.statistics import BACKBONE_COST, COST, SUCCESS, Estimate, bootstrap, lift, mix_success
 
 STEPS_SHOWN = 20
@@ -90,7 +90,7 @@ def measure(
     )
 
 
-def measure_choice(outcomes: Outcomes, choice: Choice, config: Config, fresh_trials: bool) -> Deployment:
+def measure_choice(outcomes: Outcomes, choice: Selection, config: Config, fresh_trials: bool) -> Deployment:
     [summary], [against] = (summarise_curve(outcomes, name, fresh_trials) for name in (DEPLOYED, BASELINE))
     chosen, baseline = outcomes.table(DEPLOYED), outcomes.table(BASELINE)
     router_tokens = (summary.ledger.router.prefill_tokens or 0) + (summary.ledger.router.decode_tokens or 0)

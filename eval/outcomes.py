@@ -11,9 +11,6 @@ import numpy as np
 from effort_router.core.files import read_json, write_jsonl
 from effort_router.core.records import Episode
 from effort_router.eval.head_to_head import Plays
-from effort_router.eval.statistics import BACKBONE_COST, COST, SHARES, SUCCESS
-
-__all__ = ["BACKBONE_COST", "COST", "SHARES", "SUCCESS"]
 
 FILE = "test_outcomes.json"
 # Beside the routers' names, `Outcomes.plays` has these keys.
@@ -79,11 +76,6 @@ class Outcomes:
     @cached_property
     def curves(self) -> dict[str, np.ndarray]:
         return {name: self.table(name) for name in self.plays if name not in (FIXED, DEPLOYED, BASELINE)}
-
-    @property
-    def deployed(self) -> np.ndarray:
-        """[tasks, columns] of the policy that was chosen on validation tasks."""
-        return self.table(DEPLOYED)[:, 0]
 
 
 def pool(folds: Sequence[Outcomes]) -> Outcomes:

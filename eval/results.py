@@ -5,12 +5,13 @@ from typing import Literal
 
 from effort_router.core.ledger import Ledger
 from effort_router.eval.statistics import Estimate
-from effort_router.routers.routing import OperatingPoint
+from effort_router.routers.baselines import BASELINES
+from effort_router.routers.baselines.interface import Fitting
+from effort_router.routers.learned.routing import OperatingPoint
 
 FORMAT = 1
 FEWEST_TEST_TASKS = 30  # below this a bootstrap interval is too narrow to trust
-# The first ignores its input and the second knows the outcomes. They are measured, and never recommended.
-CONTROLS = ("random", "oracle")
+CONTROLS = [name for name, baseline in BASELINES.items() if baseline.control]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Figures:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     """What validation tasks chose: a router or a fixed level."""
 
     router: str | None
@@ -67,7 +68,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Deployment(Choice):
+class Deployment(Selection):
     """The choice on test tasks, against the baseline level."""
 
     summary: Summary
@@ -107,25 +108,6 @@ class Behaviour:
 
 
 @dataclass(frozen=True)
-class Life:
-    """An EoM agent's wealth after each training episode, from the one in which it was born."""
-
-    level: str
-    born: int
-    wealth: list[float]
-
-
-@dataclass(frozen=True)
-class Fitting:
-    """How the routers came to be."""
-
-    curves: dict[str, list[float]]  # SFT's loss and GRPO's reward at each optimiser step
-    ledgers: dict[str, Ledger]  # all that fitting SALE or EoM took
-    sale_weights: dict[str, float]
-    eom_lives: list[Life]
-
-
-@dataclass(frozen=True)
 class Results:
     format: int
     suite: str
@@ -144,7 +126,7 @@ class Results:
     checkpoints: list[Figures]
     baselines: list[Figures]
     deployment: Deployment
-    folds: list[Choice]  # under cross-validation, each fold's; the deployment then pools them
+    folds: list[Selection]  # under cross-validation, each fold's; the deployment then pools them
     behaviour: Behaviour | None
     sale_shares: dict[str, list[int]]  # the tasks that each level won, by their place in the order
     fitting: Fitting

@@ -122,7 +122,8 @@ def bootstrap(
     for done in range(0, resamples, CHUNK):
         drawn = rng.integers(count, size=(min(CHUNK, resamples - done), count))
         weights = np.array([np.bincount(each, minlength=count) for each in drawn], float)[:, cluster_of]
-        figures += map(figure, (weights @ flat / weights.sum(1, keepdims=True)).reshape(-1, *outcomes.shape[1:]))
+        means = weights @ flat / weights.sum(1, keepdims=True)
+        figures += map(figure, means.reshape(-1, *outcomes.shape[1:]))
     tail = ndtr(math.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025)) if count > 1 else 0
     low, high = np.quantile(figures, [tail, 1 - tail])
     return Estimate(float(figure(outcomes.mean(axis=0))), float(low), float(high))
@@ -139,7 +140,9 @@ def against_baseline(
     """
     pairs = pairs[..., :2]
     usual, dearest = pairs[:, 1, COST].mean(), pairs[:, 1, COST].max()
-    worse, better = (np.vstack([pairs, [x]]) for x in ([[usual, 0], [usual, 1]], [[0, 1], [dearest, 0]]))
+    lost = [[usual, 0], [usual, 1]]  # the policy's cost and success, then the baseline's
+    won = [[0, 1], [dearest, 0]]
+    worse, better = np.vstack([pairs, [lost]]), np.vstack([pairs, [won]])
 
     def estimate(figure: Callable[[np.ndarray], float]) -> Estimate:
         low, high = (bootstrap(figure, table, [*clusters, ""], resamples, seed) for table in (worse, better))

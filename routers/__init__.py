@@ -4,17 +4,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from effort_router.routers.learned import LearnedRouter
+    from effort_router.routers.learned.router import LearnedRouter
 
 
 def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "LearnedRouter":
     """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one."""
-    from effort_router.routers.sources import find_checkpoint
+    from effort_router.routers.learned.sources import find_checkpoint
 
     folder, routing = find_checkpoint(path_or_hub_id)
 
-    from effort_router.routers.learned import LearnedRouter
-    from effort_router.routers.weights import load_checkpoint
+    from effort_router.routers.learned.router import LearnedRouter
+    from effort_router.routers.learned.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
     return LearnedRouter.in_process(model, tokenizer, routing, device)

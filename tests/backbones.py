@@ -9,9 +9,9 @@ from conftest import serving
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 
-from effort_router.core.ledger import PRICES
+from effort_router.core.llm.prices import PRICES
 from effort_router.core.messages import action_positions, text_of, transcript
-from effort_router.core.responses import items_of, messages_of
+from effort_router.core.wire.responses import items_of, messages_of
 from effort_router.envs.builtin.simulator import Simulator
 
 PRICE = PRICES["gpt-oss-20b"]

@@ -1,5 +1,7 @@
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-c", "from effort_router.cli.main import app; app()"]
 
 
 def cli(*arguments, code=0):
@@ -49,6 +52,16 @@ def serving(asgi):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def simulating():
+    """The base URL of `effort-router simulate`."""
+    with subprocess.Popen([*COMMAND, "simulate", "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stderr.readline().split()[-1]
+        finally:
+            process.terminate()
 
 
 @pytest.fixture(scope="session")

@@ -13,11 +13,11 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from effort_router.cli.main import app as commands
-from effort_router.cli.proxy.serve import opened
-from effort_router.cli.proxy.server import listening
-from effort_router.cli.proxy.settings import Settings
 from effort_router.core.messages import text_of
-from effort_router.core.responses import messages_of
+from effort_router.core.wire.responses import messages_of
+from effort_router.serving.serve import opened
+from effort_router.serving.server import listening
+from effort_router.serving.settings import Settings
 
 MODEL = "gpt-oss-20b"
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 400}}

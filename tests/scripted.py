@@ -7,8 +7,8 @@ from types import SimpleNamespace
 from conftest import serving
 from fastapi import FastAPI, Request
 
-from effort_router.core.client import Reply
 from effort_router.core.ledger import Counts
+from effort_router.core.wire.api import Reply
 from effort_router.envs.suite import Context
 
 MODELS = {"backbone": "gpt-oss-20b", "judge": "gpt-5-mini", "user": "gpt-4o"}

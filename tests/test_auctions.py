@@ -10,18 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from effort_router.core.client import ChatClient
 from effort_router.core.config.evaluation import EomConfig, SaleConfig, WriterConfig
 from effort_router.core.config.models import BackboneConfig
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Usage
-from effort_router.routers.baselines import eom_economy
-from effort_router.routers.baselines.eom import Agent, EomRouter, auction, set_newcomer_bids
-from effort_router.routers.baselines.eom_economy import Birth, Economy, close_episode, remove_bankrupt, settle
+from effort_router.core.llm.client import ChatClient
+from effort_router.routers.baselines.eom import economy as eom_economy
+from effort_router.routers.baselines.eom.auction import Agent, EomRouter, auction, set_newcomer_bids
+from effort_router.routers.baselines.eom.economy import Birth, Economy, close_episode, remove_bankrupt, settle
 from effort_router.routers.baselines.local import Job, LocalWriter, run_jobs
-from effort_router.routers.baselines.sale import Bidders, Sale, SaleRouter, SaleState
-from effort_router.routers.baselines.sale_fit import MARGIN, fit_weights, least_regret_weights, min_max_weights
-from effort_router.routers.baselines.sale_memory import Auction, Bid, contrasts
+from effort_router.routers.baselines.sale.auction import Bidders, Sale, SaleRouter, SaleState
+from effort_router.routers.baselines.sale.memory import Auction, Bid, contrasts
+from effort_router.routers.baselines.sale.programs import MARGIN, fit_weights, least_regret_weights, min_max_weights
 from effort_router.routers.baselines.simple import PromptedRouter, RuleRouter
 from effort_router.routers.baselines.writer import Prompt, ServerWriter, Text, glance
 
@@ -343,12 +343,11 @@ def test_a_prompted_router_reads_the_reply_or_takes_the_safe_level(reply, level)
     assert asyncio.run(PromptedRouter(server_writer(reply)[0], LEVELS, "high", 100, 0).decide(ASK, ())).level == level
 
 
-@pytest.mark.filterwarnings("ignore:`past_key_values`")
-def test_a_tree_of_prompts_gives_what_each_would_alone(base):
+def test_a_batch_of_prompts_gives_what_each_would_alone(base):
     model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
     prompts = [(5, 6, 7, 8), (5, 6, 9), (5, 6, 7, 8), (5, 6), (11, 6, 7)]
     jobs = [Job(ids, tokens=2 + n, seed=n) for n, ids in enumerate(prompts)] + [Job((5, 6, 7), options=(3, 4))]
-    run_jobs(model, jobs, end=-1, temperature=1e-6)
+    run_jobs(model, jobs, end=0, temperature=1e-6)
     for job in jobs[:-1]:
         logits = model(torch.tensor([[*job.ids, *job.written[:-1]]])).logits[0, len(job.ids) - 1 :]
         assert job.written == logits.argmax(1).tolist() and len(job.written) == job.tokens

@@ -9,12 +9,12 @@ import pytest
 from conftest import cli, read_lines
 from scripted import call, context, play, say, scripted
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.recipes import load_config
 from effort_router.envs.benchmarks import browser_process
 from effort_router.envs.benchmarks.browser import allowed
 from effort_router.envs.benchmarks.tools import Mistake
-from effort_router.envs.suite import load_suite
+from effort_router.envs.loading import load_suite
 
 real = pytest.mark.skipif(
     not (find_spec("browsergym") and find_spec("miniwob") and shutil.which("chromium")),

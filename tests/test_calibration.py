@@ -5,8 +5,9 @@ import pytest
 from scipy.special import expit
 
 from effort_router.core.config.training import BaselineConfig
-from effort_router.eval.calibration import Chosen, cheapest_safe_point, choose_point, critical_value, recalibrate
-from effort_router.routers.sources import find_checkpoint
+from effort_router.eval.operating_point import Chosen, cheapest_safe_point, choose_point, critical_value
+from effort_router.routers.learned.calibration import recalibrate
+from effort_router.routers.learned.sources import find_checkpoint
 
 
 def test_recalibration_recovers_the_scale_of_success_and_cost(demo_run):

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from effort_router.core.errors import UserError
 from effort_router.routers import load_router
-from effort_router.routers.view import View
+from effort_router.routers.learned.view import View
 
 MAIN = "from effort_router.cli.main import app; app()"
 MESSAGES = [{"role": "user", "content": [{"type": "text", "text": "Please cancel my order."}, {"type": "image_url"}]}]

@@ -13,22 +13,23 @@ from conftest import cli, read_lines, serving, write_lines
 from fastapi import FastAPI, Request
 from test_own_data import MARKER, logs, own
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt, Decision
 from effort_router.core.errors import Crash
 from effort_router.core.files import read_json
-from effort_router.core.recipes import load_config
+from effort_router.core.text import Table, markdown
 from effort_router.envs.builtin.environment import HelpDesk
-from effort_router.envs.experiment import open_experiment
-from effort_router.envs.logs.reader import read_logs
-from effort_router.envs.suite import load_suite
+from effort_router.envs.data.logs.reader import read_logs
+from effort_router.envs.loading import load_suite
 from effort_router.eval.evaluate import evaluate, report_folds
-from effort_router.eval.export import as_csv, markdown
-from effort_router.eval.formats import Interval, Table
 from effort_router.eval.outcomes import read_outcomes
+from effort_router.eval.report.export import as_csv
+from effort_router.eval.report.formats import Interval
+from effort_router.eval.report.summary import verdict
+from effort_router.eval.report.tables import all_tables
 from effort_router.eval.results import Results
 from effort_router.eval.statistics import COST, SUCCESS, Estimate
-from effort_router.eval.summary import verdict
-from effort_router.eval.tables import all_tables
+from effort_router.experiment.experiment import open_experiment
 from effort_router.routers import load_router
 
 QUICK = ["eval.resamples=100"]

@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.config.training import SplitConfig
 from effort_router.core.errors import UserError
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Task
 from effort_router.core.splits import split_tasks
+from effort_router.envs.loading import load_suite
 
 
 @pytest.mark.parametrize("recipe", ["demo", "recorded", "qwen3", "paper"])
@@ -49,7 +50,7 @@ def test_overrides_take_their_type_from_the_schema():
 )
 def test_a_bad_setting_is_named(override, message):
     with pytest.raises(UserError, match=message):
-        load_config("demo", [override])
+        load_suite(load_config("demo", [override]))
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from conftest import ROOT, cli, read_lines
 from scripted import context, play, say, scripted
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.recipes import load_config
-from effort_router.envs.suite import load_suite
+from effort_router.envs.loading import load_suite
 
 [EXAMPLE] = re.findall(r"```python\n(# guessing\.py\n.*?)```", (ROOT / "docs/environments.md").read_text(), re.DOTALL)
 OWN = ["qwen3", "env.kind=custom", "env.custom.loader=guessing:load"]

@@ -4,16 +4,16 @@ from statistics import fmean
 
 import pytest
 
-from effort_router.core.client import Reply
+from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt, Decision, run_episode
 from effort_router.core.ledger import Counts, Usage
-from effort_router.core.recipes import load_config
+from effort_router.core.wire.api import Reply
 from effort_router.envs.builtin.environment import HelpDesk
 from effort_router.envs.builtin.simulator import _message
 from effort_router.envs.builtin.solver import next_move
 from effort_router.envs.builtin.tasks import generate
-from effort_router.envs.experiment import open_experiment
-from effort_router.envs.suite import load_suite
+from effort_router.envs.loading import load_suite
+from effort_router.experiment.experiment import open_experiment
 from effort_router.routers.fixed import FixedRouter
 
 RULES = load_suite(load_config("demo", ["env.tasks=10"])).rules

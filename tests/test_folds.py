@@ -11,7 +11,7 @@ from effort_router.core.config.training import SplitConfig
 from effort_router.core.errors import UserError
 from effort_router.core.records import Task
 from effort_router.core.splits import fold_tasks, prompt_key, split_tasks
-from effort_router.envs.logs.reader import read_logs
+from effort_router.envs.data.logs.reader import read_logs
 
 BY_GROUP = SplitConfig(by_group=True)
 

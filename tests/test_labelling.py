@@ -9,9 +9,9 @@ from effort_router.core.config.training import ObjectiveConfig
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Ledger, Usage
 from effort_router.core.records import Episode, Evidence, Step, Trajectory
-from effort_router.data_pipeline.objective import cost_weight, fit_objective
+from effort_router.data_pipeline.labelling.objective import cost_weight, fit_objective
 from effort_router.data_pipeline.rationales import evidence_rationale
-from effort_router.envs.logs.references import shortest_success
+from effort_router.envs.data.logs.references import shortest_success
 
 LEVELS = ["low", "medium", "high"]
 

@@ -1,7 +1,8 @@
 import pytest
 
 from effort_router.core.errors import UserError
-from effort_router.core.ledger import QWEN3_PARAMETERS, Counts, Price, Usage, router_price, total
+from effort_router.core.ledger import Counts, Price, Usage, total
+from effort_router.core.llm.prices import QWEN3_PARAMETERS, router_price
 from effort_router.core.switching import PrefixCaches, switching_usd
 
 PRICE = Price(input=2, cached=0.5, output=10)

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from effort_router.core.config.training import RouterConfig
-from effort_router.routers.attention import PackedRows
-from effort_router.routers.reader import Draw, Reader
-from effort_router.routers.rows import Branch, Mark, Row
-from effort_router.routers.weights import load_base
+from effort_router.routers.engine.attention import PackedRows
+from effort_router.routers.engine.reader import Draw, Reader
+from effort_router.routers.engine.rows import Branch, Mark, Row
+from effort_router.routers.learned.weights import load_base
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -40,7 +40,7 @@ def plain_hidden(plain, ids):
 @pytest.mark.parametrize("decides", [False, True])
 @pytest.mark.parametrize("run_tokens", [1, 128])
 def test_one_pass_gives_the_step_by_step_outputs_and_gradients(models, decides, device, run_tokens, monkeypatch):
-    monkeypatch.setattr("effort_router.routers.attention.CPU_RUN_TOKENS", run_tokens)
+    monkeypatch.setattr("effort_router.routers.engine.attention.CPU_RUN_TOKENS", run_tokens)
     model, plain = models
     rng = random.Random(0)
 

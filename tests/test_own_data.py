@@ -12,9 +12,9 @@ from fastapi.responses import JSONResponse
 
 from effort_router.core.errors import UserError
 from effort_router.core.messages import tool_call
-from effort_router.envs.grading import cheap_grade, exact_grade, numeric_grade
-from effort_router.envs.logs.reader import read_logs
-from effort_router.envs.questions import read_questions
+from effort_router.envs.data.grading import cheap_grade, exact_grade, numeric_grade
+from effort_router.envs.data.logs.reader import read_logs
+from effort_router.envs.data.questions import read_questions
 from effort_router.routers import load_router
 
 MARKER = "zq7marker"

@@ -8,7 +8,7 @@ from conftest import ROOT
 
 from effort_router.core.config.base import Section
 
-FOLDERS = ["core", "envs", "routers", "data_pipeline", "eval", "training", "cli", "configs"]
+FOLDERS = ["core", "envs", "routers", "experiment", "data_pipeline", "training", "eval", "serving", "cli", "configs"]
 
 
 def test_a_folder_imports_only_from_those_above_it():
@@ -16,6 +16,7 @@ def test_a_folder_imports_only_from_those_above_it():
         for path in (ROOT / folder).rglob("*.py"):
             imported = re.findall(r"^\s*(?:from|import) effort_router\.(\w+)", path.read_text(), re.MULTILINE)
             assert set(imported) <= set(FOLDERS[: index + 1]), path
+            assert (folder, "training") not in [("eval", each) for each in imported], path
 
 
 def test_the_wheel_holds_every_file_under_one_name(tmp_path):

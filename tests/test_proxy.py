@@ -20,7 +20,7 @@ from proxy_stand_ins import MODEL, USD, proxying, upstream_app
 from vllm_stand_in import completions_app
 
 from effort_router.routers import load_router
-from effort_router.routers.reader import Reader
+from effort_router.routers.engine.reader import Reader
 
 ASK = [{"role": "user", "content": "Cancel the order with the MARKER lamp."}]
 CHEAPEST = ["--cost-weight", 1e9]

@@ -12,22 +12,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from proxy_stand_ins import MODEL, chat_events, echo, items_of, proxying, upstream_app
 
-from effort_router.cli.proxy.conversations import Conversations, NoHistory
-from effort_router.cli.proxy.levels import Levels, resolve_levels
-from effort_router.cli.proxy.replies import Stream
-from effort_router.core.client import ChatClient
 from effort_router.core.config.models import Level
+from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt, run_episode
 from effort_router.core.errors import UserError
-from effort_router.core.ledger import PRICES
+from effort_router.core.llm.client import ChatClient
+from effort_router.core.llm.prices import PRICES
 from effort_router.core.messages import action_positions
-from effort_router.core.recipes import load_config
+from effort_router.core.wire import APIS
 from effort_router.envs.builtin.environment import HelpDesk
 from effort_router.envs.builtin.simulator import Simulator
-from effort_router.envs.suite import load_suite
+from effort_router.envs.loading import load_suite
 from effort_router.routers import load_router
-from effort_router.routers.session import Session
-from effort_router.routers.sources import find_checkpoint
+from effort_router.routers.learned.session import Session
+from effort_router.routers.learned.sources import find_checkpoint
+from effort_router.serving.conversations import Conversations, NoHistory
+from effort_router.serving.levels import Levels, resolve_levels
 
 
 @pytest.fixture(scope="module")
@@ -166,10 +166,12 @@ def test_share_0_decides_without_applying(demo_run):
 def test_a_history_is_whole_or_it_is_not_used():
     def answer(memory, previous, name, text="Hi", **more):
         request = {"input": text, "previous_response_id": previous, **more}
-        memory.remember_response(request, {"id": name, "output": items_of([{"role": "assistant", "content": name}])})
+        memory.remember_response(
+            APIS["responses"], request, {"id": name, "output": items_of([{"role": "assistant", "content": name}])}
+        )
 
     def history(memory, previous):
-        return memory.recognise("responses", {"input": "Next", "previous_response_id": previous}, None).messages
+        return memory.recognise(APIS["responses"], {"input": "Next", "previous_response_id": previous}, None).messages
 
     memory = Conversations(100_000)
     answer(memory, None, "a")
@@ -188,7 +190,7 @@ def test_a_history_is_whole_or_it_is_not_used():
 @given(st.text(min_size=1, alphabet=st.characters(codec="utf-8")), st.integers(1, 300))
 def test_a_stream_is_put_together_wherever_it_is_cut(text, size):
     reply = asyncio.run(echo({"messages": [{"role": "user", "content": text}]}))
-    content, stream = "".join(chat_events(reply, usage=True)).encode(), Stream("chat", keep_text=True)
+    content, stream = "".join(chat_events(reply, usage=True)).encode(), APIS["chat"].stream(keep_text=True)
     for start in range(0, len(content), size):
         assert stream.whole is None
         stream.feed(content[start : start + size])
@@ -212,12 +214,12 @@ def test_a_router_from_recorded_runs_sets_efforts_or_asks_what_its_levels_are(ro
     options = ["weak=gpt-5-mini", "strong={model: big, params: {reasoning_effort: high}}"]
     weak, strong = resolve_levels(two_models, "auto", options, None)
     assert (weak.price, strong.price) == (PRICES["gpt-5-mini"], None)
-    levels = Levels([weak, strong], "auto", 1, "chat")
+    levels = Levels([weak, strong], "auto", 1, APIS["chat"])
     asked = {"model": "auto", "reasoning_effort": "low"}
     assert levels.at(0, asked) == {"model": "gpt-5-mini"}
     assert levels.at(1, asked) == levels.fallback({"model": "auto"}) == {"model": "big", "reasoning_effort": "high"}
     assert levels.fallback(asked) == {"model": "big", "reasoning_effort": "low"}
-    assert Levels([weak, strong], weak.model, 1, "chat").fallback({"model": weak.model}) == {"model": weak.model}
+    assert Levels([weak, strong], weak.model, 1, APIS["chat"]).fallback({"model": weak.model}) == {"model": weak.model}
 
 
 def test_a_level_keeps_the_callers_other_settings_and_outranks_their_effort():
@@ -225,11 +227,14 @@ def test_a_level_keeps_the_callers_other_settings_and_outranks_their_effort():
     on = Level(name="on", params={"thinking_token_budget": 512, "max_completion_tokens": 900})
     body = {"model": "m", "chat_template_kwargs": {"style": 1}, "thinking_token_budget": 9}
     before = json.dumps(body)
-    assert Levels([off, on], "m", 1, "chat").at(0, body) == {
+    assert Levels([off, on], "m", 1, APIS["chat"]).at(0, body) == {
         "model": "m",
         "chat_template_kwargs": {"style": 1, "enable_thinking": False},
     }
-    assert Levels([off, on], "m", 1, "responses").at(1, body)["max_output_tokens"] == 900 and json.dumps(body) == before
+    assert (
+        Levels([off, on], "m", 1, APIS["responses"]).at(1, body)["max_output_tokens"] == 900
+        and json.dumps(body) == before
+    )
 
-    efforts = Levels([Level(name=x, params={"reasoning_effort": x}) for x in ("low", "high")], "m", 1, "chat")
+    efforts = Levels([Level(name=x, params={"reasoning_effort": x}) for x in ("low", "high")], "m", 1, APIS["chat"])
     assert efforts.at(0, {"model": "m", "reasoning": {"effort": "high"}})["reasoning"] == {"effort": "low"}

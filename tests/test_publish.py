@@ -11,8 +11,8 @@ from conftest import cli, serving, write_lines
 from hub_stand_in import TOKEN, Repo, hub_app
 from huggingface_hub import constants
 
+from effort_router.core.text import public
 from effort_router.routers import load_router
-from effort_router.training.card import public
 
 ASKS = [[{"role": "user", "content": text}] for text in ("Please cancel my last order.", "Swap the lamp.", "Hi")]
 

@@ -2,8 +2,8 @@ import pytest
 from conftest import ROOT, write_lines
 
 from effort_router.core.errors import UserError
-from effort_router.core.ledger import PRICES
-from effort_router.envs.recorded import read_recorded
+from effort_router.core.llm.prices import PRICES
+from effort_router.envs.data.recorded import read_recorded
 
 CLEAN = 'task_id,prompt,level,success,cost\na,"Café, or\ntea?",big,true,0.02\na,"Café, or\ntea?",small,false,0.001\n'
 SHARED = ROOT.parent / "shared" / "data" / "recorded"

@@ -7,9 +7,9 @@ from vllm_stand_in import completions_app
 
 from effort_router.core.errors import Crash, UserError
 from effort_router.routers import load_router
-from effort_router.routers.learned import LearnedRouter
-from effort_router.routers.reader import Draw
-from effort_router.routers.remote import RemoteReader
+from effort_router.routers.engine.reader import Draw
+from effort_router.routers.engine.remote import RemoteReader
+from effort_router.routers.learned.router import LearnedRouter
 
 CONVERSATIONS = [
     [{"role": "user", "content": f"This is customer C{index}. Please cancel my order with the {thing}."}]

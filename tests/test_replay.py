@@ -10,20 +10,20 @@ from conftest import cli, read_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from effort_router.core.client import parse_reply
 from effort_router.core.config.labelling import LabelConfig, ToolRule
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError
-from effort_router.core.judge import read_verdict
 from effort_router.core.ledger import Counts
+from effort_router.core.llm.judge import read_verdict
 from effort_router.core.messages import calls_of
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Trajectory
-from effort_router.data_pipeline.estimates import Estimator
+from effort_router.core.wire import parse_reply
+from effort_router.data_pipeline.labelling.estimates import Estimator
+from effort_router.data_pipeline.labelling.matching import Matcher, check_rules
+from effort_router.data_pipeline.labelling.replay import interleaved, places_of
+from effort_router.data_pipeline.labelling.rules import Sample, lazy_part, leading_label
 from effort_router.data_pipeline.leaks import leaks
-from effort_router.data_pipeline.matching import Matcher, check_rules
 from effort_router.data_pipeline.rationales import shortened
-from effort_router.data_pipeline.replay import interleaved, places_of
-from effort_router.data_pipeline.rules import Sample, lazy_part, leading_label
 from effort_router.envs.builtin.shop import TOOLS
 from effort_router.envs.suite import rules_of
 

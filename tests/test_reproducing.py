@@ -4,7 +4,7 @@ import shlex
 import pytest
 from conftest import ROOT
 
-from effort_router.core.recipes import load_config
+from effort_router.core.config.recipes import load_config
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from conftest import cli, read_lines, write_lines
 from scripted import call, context, play, say, scripted
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import Crash, TooLong, UserError
-from effort_router.core.recipes import load_config
-from effort_router.envs.suite import load_suite
+from effort_router.envs.loading import load_suite
 
 pytest.importorskip("bm25s")
 

@@ -14,12 +14,11 @@ from email.utils import formatdate
 import openai
 import pytest
 from backbones import Server, completion, judged
-from conftest import cli, read_lines, serving
+from conftest import cli, read_lines, simulating
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from effort_router.core import paid_calls
-from effort_router.core.transport import _retry_after
-from effort_router.envs.builtin.server import create_app
+from effort_router.core.llm import paid_calls
+from effort_router.core.llm.transport import _retry_after
 from effort_router.envs.builtin.simulator import Simulator
 
 PHASES = ("collect", "label", "rationales")
@@ -59,12 +58,12 @@ def clean_steps(tmp_path_factory):
 
 
 def test_the_simulator_gives_the_same_labels_over_http_as_in_process(tmp_path, clean_steps):
-    with serving(create_app()) as url:
+    with simulating() as url:
         assert labelled(tmp_path, url) == clean_steps
 
 
 def test_the_simulator_answers_under_no_other_name():
-    with serving(create_app()) as url, pytest.raises(openai.BadRequestError, match="the only model"):
+    with simulating() as url, pytest.raises(openai.BadRequestError, match="the only model"):
         client = openai.OpenAI(base_url=url, api_key="none")
         client.chat.completions.create(model="gpt-5", messages=[{"role": "user", "content": "Hello"}])
 

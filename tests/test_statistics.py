@@ -2,7 +2,7 @@ import intervals
 import numpy as np
 import pytest
 
-from effort_router.eval.calibration import cheapest_safe_point, loss_bound, tasks_needed
+from effort_router.eval.operating_point import cheapest_safe_point, loss_bound, tasks_needed
 from effort_router.eval.statistics import (
     against_baseline,
     apgr,

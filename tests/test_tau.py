@@ -9,13 +9,13 @@ from conftest import ROOT, cli, read_lines, write_lines
 from scripted import call, context, play, say, scripted
 from tau_stand_in import booking
 
-from effort_router.core.client import Reply
+from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt, run_episode
 from effort_router.core.errors import Crash, UserError
 from effort_router.core.ledger import Counts
-from effort_router.core.recipes import load_config
-from effort_router.envs.experiment import open_experiment
-from effort_router.envs.suite import load_suite
+from effort_router.core.wire.api import Reply
+from effort_router.envs.loading import load_suite
+from effort_router.experiment.experiment import open_experiment
 from effort_router.routers.fixed import FixedRouter
 
 EPISODES = ROOT.parent / "shared/data/trajectories/tau-bench-airline.json"

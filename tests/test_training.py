@@ -10,21 +10,21 @@ import torch
 from conftest import cli, read_lines
 from safetensors.torch import load_file
 
-from effort_router.core.config.training import GrpoConfig
+from effort_router.core.config.recipes import load_config
+from effort_router.core.config.training import GrpoConfig, RationaleMode
 from effort_router.core.episode import Attempt
 from effort_router.core.errors import Crash, UserError
 from effort_router.core.ledger import Ledger, Price, Usage
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Episode, Objective
 from effort_router.data_pipeline.labelled import LabelledEpisode, read_labelled
 from effort_router.data_pipeline.sft_rows import sft_examples
 from effort_router.envs.builtin.environment import HelpDesk
-from effort_router.envs.experiment import open_experiment
+from effort_router.experiment.experiment import open_experiment
 from effort_router.routers import load_router
-from effort_router.routers.learned import LearnedRouter
-from effort_router.routers.session import Exploration
-from effort_router.routers.sources import find_checkpoint
-from effort_router.routers.weights import load_checkpoint
+from effort_router.routers.learned.router import LearnedRouter
+from effort_router.routers.learned.session import Exploration
+from effort_router.routers.learned.sources import find_checkpoint
+from effort_router.routers.learned.weights import load_checkpoint
 from effort_router.training.actions import shared_rows
 from effort_router.training.grpo import RouterGRPOTrainer
 from effort_router.training.reward import advantages, ledger_reward, paper_reward
@@ -110,7 +110,7 @@ def test_a_grpo_step_is_the_policy_gradient(grpo, rationale, rollouts):
     opened, model, tokenizer, routing = grpo(f"grpo.rollouts={rollouts}")
     if rationale == "before":  # a likely end token, so that rationales are short and most are well formed
         view = routing.view.model_copy(update={"glance_tokens": None})
-        routing = replace(routing, rationale=rationale, rationale_tokens=400, view=view)
+        routing = replace(routing, rationale=RationaleMode(rationale), rationale_tokens=400, view=view)
         model.lm.model.embed_tokens.weight.data[:, 0] = 0.1
         model.lm.model.embed_tokens.weight.data[tokenizer.eos_token_id, 0] = 1.0
     plain = copy.deepcopy(model)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from workload import filler
 
 from effort_router.core.config.training import RouterConfig, ViewConfig
-from effort_router.routers.rows import rows_of
-from effort_router.routers.view import Encoder, View
-from effort_router.routers.weights import load_base
+from effort_router.routers.engine.rows import rows_of
+from effort_router.routers.learned.view import Encoder, View
+from effort_router.routers.learned.weights import load_base
 
 CONFIG = ViewConfig(window=256, task_tokens=32, action_tokens=16, observation_tokens=32)
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from trl.generation import vllm_client, vllm_generation
 from vllm_stand_in import completions_app
 
-from effort_router.routers.sources import find_checkpoint
+from effort_router.routers.learned.sources import find_checkpoint
 
 
 def trainable_app(folder, wire):

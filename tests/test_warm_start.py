@@ -5,13 +5,13 @@ from sklearn.linear_model import Ridge as PlainRidge
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from transformers import AutoModelForCausalLM
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.config.training import RouterConfig
-from effort_router.core.recipes import load_config
 from effort_router.core.records import Objective
 from effort_router.data_pipeline.sft_rows import Example
-from effort_router.envs.suite import load_suite
-from effort_router.routers.rows import Branch, Mark, Row
-from effort_router.routers.weights import load_base
+from effort_router.envs.loading import load_suite
+from effort_router.routers.engine.rows import Branch, Mark, Row
+from effort_router.routers.learned.weights import load_base
 from effort_router.training import warm_start
 from effort_router.training.features import frozen_features
 from effort_router.training.sft import untrained_routing

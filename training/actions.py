@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from effort_router.routers.attention import PackedRows
-from effort_router.routers.routing import Routing
-from effort_router.routers.rows import Mark, Row, rows_of
-from effort_router.routers.session import Choice
+from effort_router.routers.engine.attention import PackedRows
+from effort_router.routers.engine.rows import Mark, Row, rows_of
+from effort_router.routers.learned.routing import Routing
+from effort_router.routers.learned.session import Choice
 
 LARGEST_RATIO = 3.0
 

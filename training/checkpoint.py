@@ -9,13 +9,12 @@ from transformers import PreTrainedTokenizerBase
 from effort_router.core.files import write_jsonl
 from effort_router.core.progress import is_main_process
 from effort_router.data_pipeline.labelled import LabelledEpisode, read_labelled
-from effort_router.data_pipeline.sft_rows import utility_targets
-from effort_router.envs.experiment import Experiment
-from effort_router.eval.calibration import even_cost_weights, recalibrate
-from effort_router.routers.learned import LearnedRouter
-from effort_router.routers.model import RouterModel
-from effort_router.routers.routing import Routing
-from effort_router.routers.weights import save_checkpoint
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.learned.calibration import even_cost_weights, recalibrate
+from effort_router.routers.learned.router import LearnedRouter
+from effort_router.routers.learned.routing import Routing
+from effort_router.routers.learned.weights import save_checkpoint
 from effort_router.training.resume import forget
 from effort_router.training.trainer import process_state
 
@@ -30,7 +29,7 @@ def finish_stage(
 ) -> None:
     if not is_main_process():
         return
-    if routing.target == "utility" or experiment.config.router.cost_range:
+    if routing.predicts.is_priced or experiment.config.router.cost_range:
         router = LearnedRouter.in_process(copy.deepcopy(model), tokenizer, routing, process_state().device)
         routing = _recalibrated(experiment, router, f"{stage.upper()}: calibration")
     save_checkpoint(experiment.dir.checkpoints[stage], model, tokenizer, routing)
@@ -51,10 +50,10 @@ def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> 
         return logits
 
     def targets(episodes: list[LabelledEpisode]) -> np.ndarray:
-        return np.array([utility_targets(step, routing.objective) for each in episodes for step in each.steps])
+        return np.array([routing.predicts.wanted(step, routing.objective) for each in episodes for step in each.steps])
 
     logits = np.concatenate(experiment.map(logits_of, held_out, title))
-    if routing.target == "utility":
+    if routing.predicts.is_priced:
         routing = recalibrate(routing, logits, targets(held_out), targets(episodes["train"] + episodes["validation"]))
     if experiment.config.router.cost_range:
         routing = replace(routing, cost_weights=even_cost_weights(routing, logits))

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from effort_router.core.progress import bar
-from effort_router.routers.attention import PackedRows
-from effort_router.routers.model import RouterModel
-from effort_router.routers.pooling import fit_pooling
-from effort_router.routers.rows import Row, batches_within
+from effort_router.routers.engine.attention import PackedRows
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.pooling import fit_pooling
+from effort_router.routers.engine.rows import Row, batches_within
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ Run as `effort-router grpo CONFIG`, or as `accelerate launch -m effort_router.tr
 import copy
 import math
 import random
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,13 @@ from effort_router.core.config.training import TaskFilterConfig
 from effort_router.core.errors import UserError
 from effort_router.core.progress import note
 from effort_router.core.seeds import seed_of
-from effort_router.envs.experiment import Experiment
-from effort_router.routers.model import RouterModel
-from effort_router.routers.reader import for_inference
-from effort_router.routers.routing import Routing
-from effort_router.routers.session import Choice
-from effort_router.routers.sources import find_checkpoint
-from effort_router.routers.weights import load_checkpoint
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.reader import for_inference
+from effort_router.routers.learned.routing import Routing
+from effort_router.routers.learned.session import Choice
+from effort_router.routers.learned.sources import find_checkpoint
+from effort_router.routers.learned.weights import load_checkpoint
 from effort_router.training.actions import Actions, SharedRow, shared_rows
 from effort_router.training.checkpoint import finish_stage
 from effort_router.training.launch import launch
@@ -40,11 +41,12 @@ from effort_router.training.reward import advantages
 from effort_router.training.rollouts import Actor, Rollout, temperature_of
 from effort_router.training.task_filter import kept_tasks
 from effort_router.training.trainer import MicroBatches, fit, in_bfloat16, per_process, trainer_arguments
+from effort_router.training.trl_private import GrpoHooks
 
 MOST_STEPS_ALL_CRASHED = 3
 
 
-class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
+class RouterGRPOTrainer(MicroBatches, GrpoHooks, GRPOTrainer):
     def __init__(
         self, experiment: Experiment, model: RouterModel, tokenizer: PreTrainedTokenizerBase, routing: Routing
     ) -> None:
@@ -61,7 +63,7 @@ class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
             use_bias_correction_kl=False,
         )
         super().__init__(
-            learner(model, experiment.config.router, writes=routing.rationale == "before"),
+            learner(model, experiment.config.router, writes=routing.rationale.comes_first),
             self.items_of,  # TRL wants a reward function, which it is never asked to call
             arguments,
             train_dataset=Dataset.from_dict({"prompt": [""]}),  # replaced below, once the tasks can be played
@@ -130,30 +132,21 @@ class RouterGRPOTrainer(MicroBatches, GRPOTrainer):
         self._steps_all_crashed = 0 if finished else self._steps_all_crashed + 1
         if self._steps_all_crashed == min(MOST_STEPS_ALL_CRASHED, self.args.max_steps):
             raise UserError(f"every episode of GRPO crashes; the last said: {everyone[-1][1].error}")
-        metrics = self._metrics["train"]
-        metrics["crashed"].append(len(everyone) - len(finished))
-        for reward, episode in finished:  # TRL logs each list's mean
-            metrics["reward"].append(reward)
-            metrics["success"].append(episode.success)
-            metrics["usd"].append(episode.ledger.usd)
-            metrics["router_usd"].append(episode.ledger.router.usd)
+        self.record("crashed", len(everyone) - len(finished))
+        for reward, episode in finished:
+            self.record("reward", reward)
+            self.record("success", episode.success)
+            self.record("usd", episode.ledger.usd)
+            self.record("router_usd", episode.ledger.router.usd)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], **_: Any) -> Tensor:
-        """Hands TRL the sampled actions as one completion, with an advantage for each token."""
-        actions = self._actions = Actions(inputs["items"], self._routing, self.accelerator.device)
-        ones = torch.ones_like(actions.advantages)[None]
-        batch = dict.fromkeys(("prompt_ids", "prompt_mask", "completion_ids", "completion_mask"), ones)
-        batch["advantages"] = actions.advantages[None]
-        batch["num_items_in_batch"] = ones.new_tensor(self.accelerator.num_processes)
-        if self._reference:
-            with torch.no_grad():
-                batch["ref_per_token_logps"] = self._get_per_token_logps_and_entropies(self._reference)[0]
-        return inputs["weight"] * self._compute_loss(model, batch)
-
-    def _get_per_token_logps_and_entropies(self, model: Any, *_: Any, **__: Any) -> tuple[Tensor, Tensor, None]:
-        temperature = temperature_of(self._experiment.config)
-        logps = self._actions.log_probabilities(model, temperature, self._config.text_temperature)
-        return logps[None], -logps.detach()[None], None  # a sample's surprise estimates the entropy
+        actions = Actions(inputs["items"], self._routing, self.accelerator.device)
+        log_probabilities = partial(
+            actions.log_probabilities,
+            temperature=temperature_of(self._experiment.config),
+            text_temperature=self._config.text_temperature,
+        )
+        return inputs["weight"] * self.objective(model, self._reference, log_probabilities, actions.advantages)
 
 
 def train_grpo(experiment: Experiment) -> None:

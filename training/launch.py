@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Callable
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError, exit_on_user_error
-from effort_router.core.recipes import load_config
-from effort_router.envs.experiment import Experiment, open_experiment
+from effort_router.experiment.experiment import Experiment, open_experiment
 from effort_router.training.requirements import check_requirements
 from effort_router.training.trainer import process_state
 
@@ -19,5 +19,5 @@ def launch(stage: str, train: Callable[[Experiment], None]) -> None:
             raise UserError("folds goes with `effort-router run` or `eval`, in one process")
         check_requirements(config, stage)
         with open_experiment(config) as experiment, experiment.dir.running(stage):
-            train(experiment)
+            train(experiment.for_stage(stage))
         process_state().destroy_process_group()

@@ -12,7 +12,7 @@ from torch import Tensor
 from trl.distributed import DistributedBackend
 
 from effort_router.core.config.training import RouterConfig
-from effort_router.routers.model import RouterModel
+from effort_router.routers.engine.model import RouterModel
 
 
 def learner(model: RouterModel, config: RouterConfig, writes: bool) -> RouterModel:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from effort_router.envs.experiment import Experiment
+from effort_router.experiment.experiment import Experiment
 
 COMPLETE = "complete"
 

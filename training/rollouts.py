@@ -15,17 +15,15 @@ from effort_router.core.ledger import MILLION
 from effort_router.core.records import Episode
 from effort_router.core.seeds import seed_of
 from effort_router.data_pipeline.labelled import read_labelled
-from effort_router.envs.experiment import Experiment
-from effort_router.routers.learned import LearnedRouter
-from effort_router.routers.model import RouterModel
-from effort_router.routers.routing import Routing
-from effort_router.routers.session import Choice, Exploration
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.learned.router import LearnedRouter
+from effort_router.routers.learned.routing import Routing
+from effort_router.routers.learned.session import Choice, Exploration
+from effort_router.routers.learned.targets import TARGETS
 from effort_router.training.reward import ledger_reward, paper_reward
 from effort_router.training.trainer import in_bfloat16
 from effort_router.training.vllm import VllmReader
-
-# Utilities differ by hundredths. A label's logits are log-probabilities already.
-TEMPERATURES = {"utility": 0.05, "label": 1.0}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Rollout:
 
 
 def temperature_of(config: Config) -> float:
-    return config.grpo.temperature or TEMPERATURES[config.objective.target]
+    return config.grpo.temperature or TARGETS[config.objective.target].temperature
 
 
 class Actor:

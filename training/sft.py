@@ -4,8 +4,9 @@ Run as `effort-router sft CONFIG`, or on several devices as `accelerate launch -
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,19 @@ from trl import SFTConfig, SFTTrainer
 from effort_router.core.config import Config
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_jsonl
-from effort_router.core.ledger import router_price
+from effort_router.core.llm.prices import router_price
 from effort_router.core.progress import note
 from effort_router.core.records import Objective, Rationale
 from effort_router.data_pipeline.labelled import read_labelled
 from effort_router.data_pipeline.sft_rows import Example, sft_examples
-from effort_router.envs.experiment import Experiment
 from effort_router.envs.suite import Suite
-from effort_router.routers.attention import PackedRows
-from effort_router.routers.model import RouterModel
-from effort_router.routers.routing import FORMAT, OperatingPoint, Routing
-from effort_router.routers.view import Encoder
-from effort_router.routers.weights import body_parameters, load_base
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.attention import PackedRows
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.learned.routing import FORMAT, OperatingPoint, Routing
+from effort_router.routers.learned.targets import TARGETS
+from effort_router.routers.learned.view import Encoder
+from effort_router.routers.learned.weights import body_parameters, load_base
 from effort_router.training.checkpoint import finish_stage
 from effort_router.training.features import frozen_features
 from effort_router.training.launch import launch
@@ -44,23 +46,26 @@ GAIN_PER_LOGIT = 0.1
 COST_LOSS, GAIN_LOSS = 0.25, 10.0
 
 
+def utility_loss(outputs: Tensor, targets: Tensor) -> Tensor:
+    levels = outputs.shape[1] // 2
+    success = binary_cross_entropy_with_logits(outputs[:, :levels], targets[:, :levels], reduction="sum")
+    errors = (outputs - targets).where(targets.isfinite(), 0).square()
+    return success + COST_LOSS * errors[:, levels:-1].sum() + GAIN_LOSS * errors[:, -1].sum()
+
+
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "utility": utility_loss,
+    "label": partial(cross_entropy, reduction="sum"),
+}
+
+
 def sft_loss(
     model: Any, examples: Sequence[Example], routing: Routing, rationale_weight: float, device: torch.device
 ) -> Tensor:
     """Summed over decisions, the rationales' cross-entropy included."""
     logits, text = model(PackedRows([example.row for example in examples], device))
     targets = torch.from_numpy(np.concatenate([example.targets for example in examples])).to(device)
-    outputs, levels = routing.outputs(logits, torch), len(routing.levels)
-    if routing.target == "label":
-        return cross_entropy(outputs, targets, reduction="sum") - rationale_weight * text.sum()
-    success = binary_cross_entropy_with_logits(outputs[:, :levels], targets[:, :levels], reduction="sum")
-    errors = (outputs - targets).where(targets.isfinite(), 0).square()
-    return (
-        success
-        + COST_LOSS * errors[:, levels:-1].sum()
-        + GAIN_LOSS * errors[:, -1].sum()
-        - rationale_weight * text.sum()
-    )
+    return LOSSES[routing.target](routing.outputs(logits, torch), targets) - rationale_weight * text.sum()
 
 
 class RouterSFTTrainer(MicroBatches, SFTTrainer):
@@ -84,7 +89,7 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
             dataset_kwargs={"skip_prepare_dataset": True},
         )
         dataset = Dataset.from_dict({"index": range(len(examples))})
-        model = learner(model, experiment.config.router, writes=routing.rationale != "none")
+        model = learner(model, experiment.config.router, writes=routing.rationale.is_written)
         super().__init__(model, arguments, data_collator=list, train_dataset=dataset, processing_class=tokenizer)
 
     def items_of(self, inputs: list[dict[str, int]]) -> tuple[list[Example], float]:
@@ -99,7 +104,7 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
 def untrained_routing(config: Config, suite: Suite, model: RouterModel, objective: Objective) -> Routing:
     router, rules = config.router, suite.rules
     # Reading on is chosen by its utility, and before anything is written.
-    reads_on = config.objective.target == "utility" and router.rationale != "before"
+    reads_on = TARGETS[config.objective.target].is_priced and not router.rationale.comes_first
     return Routing(
         format=FORMAT,
         base=router.base,
@@ -129,20 +134,20 @@ def started(config: Config, model: RouterModel, routing: Routing, examples: list
     sft, levels = config.sft, len(routing.levels)
     rows = [example.row for example in examples]
     scales, offsets = np.array(routing.scales), np.array(routing.offsets)
-    if routing.target == "utility":
+    if routing.predicts.is_priced:
         scales[-1] = GAIN_PER_LOGIT
         offsets[:levels] = log_odds(np.concatenate([example.targets for example in examples])[:, :levels].mean(0))
     if sft.warm_start or config.router.pooling or any(mark.reads_on for row in rows for mark in row.marks):
         model.to(process_state().device)
         features = frozen_features(model, rows, config.router.pooling, sft.micro_batch_tokens, in_bfloat16(sft))
         model.cpu()
-        if routing.target == "label":
-            readout = label_readout(features, examples)
-        else:
+        if routing.predicts.is_priced:
             readout, gains = utility_readout(features, examples, routing)
             ends = np.cumsum([len(row.marks) for row in rows])
             for example, part in zip(examples, np.split(gains, ends[:-1]), strict=True):
                 example.targets[:, -1] = part
+        else:
+            readout = label_readout(features, examples)
         if sft.warm_start:
             model.readout.weight.data.copy_(torch.from_numpy(readout.weights / scales[:, None]))
             offsets = readout.offsets

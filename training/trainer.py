@@ -16,11 +16,13 @@ from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 from effort_router.core.config.training import TrainingConfig
 from effort_router.core.errors import UserError
 from effort_router.core.progress import bar, note
-from effort_router.envs.experiment import Experiment
-from effort_router.routers.model import RouterModel
-from effort_router.routers.rows import batches_within
+from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.hardware import has_native_bfloat16
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.rows import batches_within
 from effort_router.training.learning import plain_weights
 from effort_router.training.resume import SaveEvery, last_state, resume_folder
+from effort_router.training.trl_private import TrainerHooks, on_one_gpu
 
 # Renamed within the range of transformers releases that we support.
 CHECKPOINTING = (
@@ -33,10 +35,7 @@ def process_state() -> PartialState:
 
 
 def in_bfloat16(config: TrainingConfig) -> bool:
-    """Only on hardware that multiplies it natively: elsewhere it is slower than float32."""
-    if torch.cuda.is_available():
-        return config.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-    return config.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+    return config.bfloat16 and has_native_bfloat16()
 
 
 def per_process(total: int, name: str) -> int:
@@ -70,13 +69,10 @@ def trainer_arguments(kind: Any, experiment: Experiment, stage: str, **own: Any)
         "disable_tqdm": True,
         "report_to": config.report_to,
     }
-    arguments = kind(**shared, **own)
-    # One process uses one GPU. Seeing several, transformers would pick nn.DataParallel, which TRL refuses.
-    arguments._n_gpu = min(arguments.n_gpu, 1)
-    return arguments
+    return on_one_gpu(kind(**shared, **own))
 
 
-class MicroBatches:
+class MicroBatches(TrainerHooks):
     """For a TRL trainer: one optimiser step over any number of rows, a bounded number of tokens at a time.
 
     A subclass turns the step's inputs into items that have a `row`, and gives the number that their summed loss
@@ -87,13 +83,9 @@ class MicroBatches:
     settings: TrainingConfig
     model: Any
     accelerator: Any
-    _metrics: Any
 
     def items_of(self, inputs: Any) -> tuple[Sequence[Any], float]:
         raise NotImplementedError
-
-    def _prepare_inputs(self, inputs: Any) -> Any:
-        return inputs
 
     def create_model_card(self, **_: Any) -> None:
         """TRL would write one with every saved state."""
@@ -105,9 +97,6 @@ class MicroBatches:
             if not self.accelerator.state.deepspeed_plugin:
                 learning = {name: x.data for name, x in self.model.named_parameters() if x.requires_grad}
                 save_file(learning, Path(output_dir, "model.safetensors"))
-
-    def _issue_warnings_after_load(self, _: Any) -> None:
-        """Frozen weights are not saved, so it is right that they are missing."""
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         start = time.perf_counter()
@@ -127,8 +116,8 @@ class MicroBatches:
         loss = torch.stack(losses).sum()
         if not loss.isfinite():
             raise UserError("training diverged; lower its learning_rate")
-        self._metrics["train"]["items"].append(float(everyone[:, 1].sum()))
-        self._metrics["train"]["seconds"].append(time.perf_counter() - start)
+        self.record("items", float(everyone[:, 1].sum()))
+        self.record("seconds", time.perf_counter() - start)
         return loss
 
 

@@ -11,9 +11,9 @@ from trl.generation.vllm_generation import VLLMGeneration
 
 from effort_router.core.config.training import VllmConfig
 from effort_router.core.errors import UserError
-from effort_router.routers.model import RouterModel
-from effort_router.routers.remote import RemoteReader
-from effort_router.routers.routing import Routing
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.remote import RemoteReader
+from effort_router.routers.learned.routing import Routing
 
 
 @contextmanager

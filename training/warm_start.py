@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
 from effort_router.data_pipeline.sft_rows import Example
-from effort_router.routers.routing import Routing
+from effort_router.routers.learned.routing import Routing
 
 PENALTIES = np.geomspace(1e0, 1e6, 25)
 FOLDS = 10

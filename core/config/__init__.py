@@ -8,6 +8,7 @@ from effort_router.core.config.base import Section, UserPath
 from effort_router.core.config.evaluation import EomConfig, EvalConfig, RouterNames, SaleConfig, WriterConfig
 from effort_router.core.config.labelling import CollectConfig, LabelConfig, PilotConfig
 from effort_router.core.config.models import Assistant, BackboneConfig, Endpoint
+from effort_router.core.config.sources import SOURCES
 from effort_router.core.config.tasks import EnvConfig
 from effort_router.core.config.training import (
     BaselineConfig,
@@ -48,9 +49,11 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _logs_are_not_stored(cls, settings: Any) -> Any:
+    def _private_text_is_not_stored(cls, settings: Any) -> Any:
         """Asks every server not to keep what it is sent. `params.store=null` suits one that refuses the field."""
-        if isinstance(env := settings.get("env"), dict) and env.get("kind") == "logs":
+        env = settings.get("env")
+        source = SOURCES.get(str(env.get("kind"))) if isinstance(env, dict) else None
+        if source and source.private:
             writer = settings.get("writer")
             server = writer.get("server") if isinstance(writer, dict) else None
             for endpoint in (server, *map(settings.get, ("backbone", "judge", "teacher"))):
@@ -61,12 +64,12 @@ class Config(Section):
     @property
     def endpoints(self) -> dict[str, Endpoint]:
         """Each model that the run may call, by its role."""
-        live = self.env.kind != "recorded"
+        live = self.env.source.calls_models
         roles = {
             "backbone": self.backbone if live else None,
             "judge": self.judge if live else None,
             "user": self.user if live else None,
-            "teacher": self.teacher if self.router.rationale != "none" else None,
+            "teacher": self.teacher if self.router.rationale.is_written else None,
             "writer": self.writer.server,
         }
         return {role: endpoint for role, endpoint in roles.items() if endpoint}
@@ -80,7 +83,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _imports_stand_in_for_live_episodes(self) -> Self:
-        if self.collect.path and self.env.kind in ("recorded", "questions", "logs"):
+        if self.collect.path and not self.env.source.has_episodes:
             raise ValueError(
                 f"collect.path replaces phase 1 of a live environment; {self.env.kind} are read from env.path"
             )

@@ -12,13 +12,12 @@ if TYPE_CHECKING:
     from effort_router.core.config import Config
 
 Chance = Annotated[float, Field(ge=0, le=1)]
-RouterName = Literal["all", "fixed", "learned", "random", "rule", "prompted", "untrained", "sale", "eom", "oracle"]
 RouterNames = Annotated[
-    list[RouterName] | None, BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names)
+    list[str] | None, BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names)
 ]
 
 
-def names_router(config: "Config", name: RouterName) -> bool:
+def names_router(config: "Config", name: str) -> bool:
     return bool({name, "all"} & set(["learned"] if config.routers is None else config.routers))
 
 

@@ -2,13 +2,16 @@
 
 import ipaddress
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from effort_router.core.config.base import Section
-from effort_router.core.ledger import Price, listed_price
+from effort_router.core.config.base import Section, one_of
+from effort_router.core.ledger import Price
+from effort_router.core.llm.prices import listed_price
+from effort_router.core.wire import APIS
+from effort_router.core.wire.api import Api
 
 SIMULATED = "simulated"
 OPENAI = "https://api.openai.com/v1"
@@ -51,7 +54,7 @@ class Endpoint(Section):
 
     model: str
     base_url: str | None = None
-    api: Literal["chat", "responses"] | None = None
+    api: Annotated[str, one_of(APIS)] | None = None
     api_key_env: str | None = None
     price: Price | None = None
     params: Params = {}
@@ -86,9 +89,9 @@ class Endpoint(Section):
         return not self.in_process and urlsplit(self.url).hostname == urlsplit(OPENAI).hostname
 
     @property
-    def speaks(self) -> Literal["chat", "responses"]:
+    def speaks(self) -> Api:
         """OpenAI's newer models take tools together with an effort only through Responses."""
-        return self.api or ("responses" if self.is_openai else "chat")
+        return APIS[self.api or ("responses" if self.is_openai else "chat")]
 
     @property
     def in_process(self) -> bool:
@@ -132,7 +135,7 @@ class BackboneConfig(Endpoint):
 
     @model_validator(mode="after")
     def _distinct_and_priced(self) -> Self:
-        if self.in_process and self.api == "responses":
+        if self.in_process and self.speaks.name != "chat":
             raise ValueError("the simulator speaks Chat Completions only")
         if len({level.name for level in self.levels}) < len(self.levels):
             raise ValueError("two levels have the same name")

@@ -1,15 +1,18 @@
 """Where the tasks come from."""
 
-from typing import Literal, Self
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt
 
-from effort_router.core.config.base import Section, UserPath
+from effort_router.core.config.base import Section, UserPath, one_of
 from effort_router.core.config.benchmarks import BrowserConfig, CustomConfig, SearchConfig, TauConfig
+from effort_router.core.config.sources import SOURCES, Source
+from effort_router.core.errors import UserError
 
 
 class EnvConfig(Section):
-    kind: Literal["builtin", "recorded", "questions", "logs", "tau", "search", "browser", "custom"] = "builtin"
+    kind: Annotated[str, one_of(SOURCES)] = "builtin"
     path: UserPath | None = None
     tasks: int = Field(1000, ge=10, le=1_000_000)
     max_steps: PositiveInt = 30
@@ -21,12 +24,13 @@ class EnvConfig(Section):
     browser: BrowserConfig = BrowserConfig()
     custom: CustomConfig = CustomConfig()
 
-    @model_validator(mode="after")
-    def _path_goes_with_recorded(self) -> Self:
-        if self.kind == "recorded" and self.path is None:
-            raise ValueError("recorded runs need a file: add env.path=FILE")
-        if self.kind == "builtin" and self.path is not None:
-            raise ValueError(
-                "the built-in domain reads no env.path; use the `recorded`, `questions` or `logs` recipe for a file"
-            )
-        return self
+    @property
+    def source(self) -> Source:
+        return SOURCES[self.kind]
+
+    @property
+    def file(self) -> Path:
+        """For a source that cannot do without one."""
+        if self.path is None:
+            raise UserError(f"say which file the {self.kind} recipe should read: add env.path=FILE")
+        return self.path

@@ -1,5 +1,6 @@
 """Settings of the router, its training and its operating point."""
 
+from enum import StrEnum
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -49,6 +50,23 @@ class ViewConfig(Section):
         return self.glance_tokens if shorter else None
 
 
+class RationaleMode(StrEnum):
+    """When the router writes its rationale, if it learns to write one."""
+
+    BEFORE = "before"
+    AFTER = "after"
+    NONE = "none"
+
+    @property
+    def is_written(self) -> bool:
+        return self is not RationaleMode.NONE
+
+    @property
+    def comes_first(self) -> bool:
+        """Then it is part of every decision, and is paid for."""
+        return self is RationaleMode.BEFORE
+
+
 class RouterConfig(Section):
     base: str = "Qwen/Qwen3-1.7B"
     layers: PositiveInt | None = None
@@ -56,7 +74,7 @@ class RouterConfig(Section):
     cost_range: bool = True
     lora_rank: PositiveInt | None = None
     train_embeddings: bool = True
-    rationale: Literal["before", "after", "none"] = "after"
+    rationale: RationaleMode = RationaleMode.AFTER
     rationale_tokens: PositiveInt = 160
     view: ViewConfig = ViewConfig()
     price: Price | None = None

@@ -1,1 +1,1 @@
-"""The paper's three benchmarks, and users' own environments."""
+"""The paper's three benchmarks."""

@@ -13,13 +13,13 @@ from effort_router.core.config.benchmarks import BrowserConfig
 from effort_router.core.config.labelling import ToolRule
 from effort_router.core.episode import Environment, Outcome
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.judge import Judge
+from effort_router.core.llm.judge import Judge
 from effort_router.core.messages import Message, Tool, text_of
 from effort_router.core.records import Task
+from effort_router.core.seeds import digest_of
 from effort_router.envs.benchmarks.browser_process import BrowserProcess
-from effort_router.envs.benchmarks.guard import guarded
 from effort_router.envs.benchmarks.tools import Arguments, Mistake, answer_calls, checked, part_of, schemas_of
-from effort_router.envs.logs.references import digest_of
+from effort_router.envs.guard import guarded
 from effort_router.envs.suite import Suite
 
 INSTRUCTIONS = (

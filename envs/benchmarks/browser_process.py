@@ -11,7 +11,7 @@ from typing import Any
 
 from effort_router.core.config.benchmarks import BrowserConfig
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.judge import Judge
+from effort_router.core.llm.judge import Judge
 
 WORKER = Path(__file__).with_name("browser_worker.py")
 LONGEST_LINE = 2**28

@@ -11,12 +11,11 @@ from filelock import FileLock
 from huggingface_hub import cached_assets_path
 from pydantic import BaseModel, ConfigDict
 
-from effort_router.core.errors import UserError
+from effort_router.core.errors import UserError, installed
 from effort_router.core.files import parse, replacing
 from effort_router.core.progress import note
-from effort_router.envs.benchmarks.sources import file_digest, installed
-from effort_router.envs.logs.references import digest_of
-from effort_router.envs.tables import read_table
+from effort_router.core.seeds import digest_of, file_digest
+from effort_router.envs.data.tables import read_table
 
 with installed('in the clone, run `pip install ".[search]"`'):
     import bm25s

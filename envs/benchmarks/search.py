@@ -12,14 +12,14 @@ from effort_router.core.config.labelling import ToolRule
 from effort_router.core.episode import Environment, Outcome
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
-from effort_router.core.judge import Judge
+from effort_router.core.llm.judge import Judge
 from effort_router.core.messages import Message, Tool, text_of
 from effort_router.core.records import Task
-from effort_router.envs.benchmarks.guard import guarded
+from effort_router.core.seeds import digest_of
 from effort_router.envs.benchmarks.tools import Arguments, Mistake, answer_calls, checked, part_of, schemas_of
-from effort_router.envs.logs.references import digest_of
+from effort_router.envs.data.tables import read_table
+from effort_router.envs.guard import guarded
 from effort_router.envs.suite import Suite
-from effort_router.envs.tables import read_table
 
 if TYPE_CHECKING:
     from effort_router.envs.benchmarks.corpus import Corpus

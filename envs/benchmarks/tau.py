@@ -9,18 +9,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from effort_router.core.client import Request
 from effort_router.core.config import Config
 from effort_router.core.config.labelling import ToolRule
 from effort_router.core.episode import Environment, Outcome
-from effort_router.core.errors import Crash, UserError
+from effort_router.core.errors import Crash, UserError, installed
+from effort_router.core.llm.client import Request
 from effort_router.core.messages import Message, Tool, text_of
-from effort_router.core.seeds import seed_of
-from effort_router.envs.benchmarks.guard import guarded
-from effort_router.envs.benchmarks.sources import installed
+from effort_router.core.seeds import digest_of, seed_of
 from effort_router.envs.benchmarks.tau_tasks import choose_tasks
 from effort_router.envs.benchmarks.tools import Mistake, answer_calls
-from effort_router.envs.logs.references import digest_of
+from effort_router.envs.guard import guarded
 from effort_router.envs.suite import Context, Suite
 
 INSTALL = "run `pip install git+https://github.com/sierra-research/tau-bench`"

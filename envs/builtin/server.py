@@ -1,27 +1,27 @@
 """The simulator as an OpenAI-compatible server."""
 
-from typing import Any
+import socket
 
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from aiohttp import web
 
 from effort_router.core.config.models import SIMULATED
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.messages import Conversation
+from effort_router.core.progress import note
 from effort_router.envs.builtin.simulator import Simulator
 
+LARGEST_BODY = 2**26
 
-def create_app() -> FastAPI:
-    app = FastAPI(title="Simulated backbone", openapi_url=None)
+
+def create_app() -> web.Application:
     simulator = Simulator()
 
-    @app.get("/v1/models")
-    async def models() -> dict[str, Any]:
-        return {"object": "list", "data": [{"id": SIMULATED, "object": "model", "created": 0, "owned_by": SIMULATED}]}
+    async def models(request: web.Request) -> web.Response:
+        model = {"id": SIMULATED, "object": "model", "created": 0, "owned_by": SIMULATED}
+        return web.json_response({"object": "list", "data": [model]})
 
-    @app.post("/v1/chat/completions")
-    async def complete(request: Request) -> JSONResponse:
+    async def complete(request: web.Request) -> web.Response:
         try:
             body = await request.json()
             parse(Conversation, body, "request")
@@ -30,8 +30,16 @@ def create_app() -> FastAPI:
                 raise UserError(f"the only model here is {SIMULATED!r}")
             if body.get("stream"):
                 raise UserError("the simulator does not stream")
-            return JSONResponse(await simulator(body))
-        except (UserError, ValueError, LookupError, TypeError, StopIteration) as error:
-            return JSONResponse({"error": {"message": str(error), "type": "invalid_request_error"}}, status_code=400)
+            return web.json_response(await simulator(body))
+        except (UserError, ValueError, LookupError, TypeError, RuntimeError) as error:
+            return web.json_response({"error": {"message": str(error), "type": "invalid_request_error"}}, status=400)
 
+    app = web.Application(client_max_size=LARGEST_BODY)
+    app.add_routes([web.get("/v1/models", models), web.post("/v1/chat/completions", complete)])
     return app
+
+
+def serve_simulator(port: int) -> None:
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        note(f"The simulated backbone is at http://127.0.0.1:{listener.getsockname()[1]}/v1")
+        web.run_app(create_app(), sock=listener, print=None, access_log=None)

@@ -9,10 +9,9 @@ import random
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from effort_router.core.client import Body
 from effort_router.core.config.models import SIMULATED
 from effort_router.core.errors import UserError
-from effort_router.core.messages import Message, line_of, tool_call
+from effort_router.core.messages import Body, Message, line_of, tool_call
 from effort_router.core.seeds import seed_of
 from effort_router.envs.builtin.solver import Action, next_move
 

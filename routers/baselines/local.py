@@ -1,24 +1,23 @@
-"""A transformers model in this process as the baselines' writer.
-
-Prompts that wait together are laid out as one tree of tokens, so a prefix that they share is read once and nothing
-is padded. A choice is read from the logits of that one pass.
-"""
+"""A transformers model in this process as the baselines' writer. Prompts that wait together share a batch."""
 
 import asyncio
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from time import perf_counter
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, PreTrainedModel, logging
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessor, PreTrainedModel, logging
 
 from effort_router.core.config.evaluation import WriterConfig
-from effort_router.core.ledger import Counts, Usage, router_price
+from effort_router.core.ledger import Counts, Usage
+from effort_router.core.llm.prices import router_price
 from effort_router.core.seeds import seed_of
 from effort_router.routers.baselines.writer import Prompt, Text
-from effort_router.routers.view import Encoder, Ids
+from effort_router.routers.engine.hardware import has_native_bfloat16
+from effort_router.routers.learned.view import Encoder, Ids, common_prefix
 
 PLACE = "<<prompt>>"
 
@@ -36,60 +35,43 @@ class Job:
     chances: list[float] = field(default_factory=list)
 
 
-class Tree:
-    """Token sequences with their common prefixes merged."""
+class _Sampler(LogitsProcessor):
+    """Draws each job's token from its own seed, so that its company in a batch changes nothing."""
 
-    def __init__(self) -> None:
-        self.nodes: dict[tuple[int, int], int] = {}  # (parent, token): node
+    def __init__(self, jobs: Sequence[Job], end: int, temperature: float) -> None:
+        self._jobs, self._end, self._temperature = jobs, end, temperature
+        self._generators = [torch.Generator().manual_seed(job.seed) for job in jobs]
 
-    def add(self, ids: Ids) -> list[int]:
-        """The node of each token."""
-        path = [-1]
-        for token in ids:
-            path.append(self.nodes.setdefault((path[-1], token), len(self.nodes)))
-        return path[1:]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        forced = torch.full_like(scores, -torch.inf)
+        for row, (job, logits) in enumerate(zip(self._jobs, scores.cpu(), strict=True)):
+            token = self._end
+            if job.options and not job.chances:
+                job.chances = logits[list(job.options)].softmax(0).tolist()
+            elif len(job.written) < job.tokens and self._end not in job.written:
+                job.entropies.append(float(torch.special.entr(logits.softmax(0)).sum()))
+                chances = (logits / self._temperature).softmax(0)
+                token = int(torch.multinomial(chances, 1, generator=self._generators[row]))
+                job.written.append(token)
+            forced[row, token] = 0
+        return forced
 
 
-@torch.inference_mode()
 def run_jobs(model: PreTrainedModel, jobs: Sequence[Job], end: int, temperature: float) -> None:
-    tree = Tree()
-    paths = [tree.add(job.ids) for job in jobs]
-    sees = torch.eye(len(tree.nodes), dtype=torch.bool)  # a node sees itself and its ancestors
-    for (parent, _), node in tree.nodes.items():
-        if parent >= 0:
-            sees[node] |= sees[parent]
-    cache = DynamicCache()
+    def padded(rows: list[Tensor]) -> Tensor:
+        return pad_sequence(rows, batch_first=True, padding_side="left").to(model.device)
 
-    def forward(tokens: list[int], sees: Tensor, keep: list[int]) -> Tensor:
-        output = model(
-            torch.tensor([tokens], device=model.device),
-            attention_mask=sees[None, None].to(model.device),
-            position_ids=(sees.sum(1) - 1)[None].to(model.device),
-            past_key_values=cache,
-            logits_to_keep=torch.tensor(keep, device=model.device),
-        )
-        return output.logits[0].float().cpu()
-
-    tips = [path[-1] for path in paths]
-    logits, sees = forward([token for _, token in tree.nodes], sees, tips), sees[tips]
-    writing = [(job, torch.Generator().manual_seed(job.seed)) for job in jobs]
-    while True:
-        going = []
-        for row, (job, generator) in enumerate(writing):
-            if job.options:
-                job.chances = logits[row, list(job.options)].softmax(0).tolist()
-                continue
-            logprobs = logits[row].log_softmax(0)
-            job.entropies.append(-float(logprobs.exp() @ logprobs))
-            cumulative = (logprobs / temperature).softmax(0).cumsum(0)
-            job.written.append(int(torch.searchsorted(cumulative, torch.rand(1, generator=generator) * cumulative[-1])))
-            if job.written[-1] != end and len(job.written) < job.tokens:
-                going.append(row)
-        if not going:
-            return
-        writing = [writing[row] for row in going]
-        sees = torch.cat([sees[going], torch.eye(len(going), dtype=torch.bool)], dim=1)
-        logits = forward([job.written[-1] for job, _ in writing], sees, list(range(len(going))))
+    prompts = [torch.tensor(job.ids) for job in jobs]
+    model.generate(
+        padded(prompts),
+        attention_mask=padded([torch.ones_like(ids) for ids in prompts]),
+        logits_processor=[_Sampler(jobs, end, temperature)],
+        max_new_tokens=max(job.tokens or 1 for job in jobs),
+        do_sample=False,
+        repetition_penalty=1.0,
+        eos_token_id=end,
+        pad_token_id=end,
+    )
 
 
 @dataclass(frozen=True)
@@ -101,12 +83,9 @@ class _Call:
 class LocalWriter:
     def __init__(self, name: str, config: WriterConfig) -> None:
         logging.disable_progress_bar()
-        warnings.filterwarnings("ignore", "`past_key_values` is deprecated")  # older releases know no other name
-        gpu = torch.cuda.is_available()
-        # bfloat16 is about three times as fast on a CPU that has it, and far slower on one that has not.
-        dtype = torch.bfloat16 if gpu or torch.cpu._is_avx512_bf16_supported() else torch.float32
+        dtype = torch.bfloat16 if has_native_bfloat16() else torch.float32
         model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation="sdpa")
-        self._model = model.to("cuda" if gpu else "cpu").eval()
+        self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self._config = config
         self._price = config.price or router_price(model.num_parameters(exclude_embeddings=True))
         tokenizer = AutoTokenizer.from_pretrained(name)
@@ -151,15 +130,15 @@ class LocalWriter:
         """The bill is what this call would cost alone: a prefix that its own prompts share counts as cached."""
         if not jobs:
             return Usage()
-        tree = Tree()
-        read = sum(len(tree.add(job.ids)) for job in jobs)
+        read = sum(len(job.ids) for job in jobs)
+        shared = sum(common_prefix(*neighbours) for neighbours in pairwise(sorted(job.ids for job in jobs)))
         call = _Call(jobs, asyncio.get_running_loop().create_future())
         self._waiting.append(call)
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         seconds = await call.seconds
         written = sum(len(job.written) or 1 for job in jobs)
-        return self._price.bill(Counts(read, read - len(tree.nodes), written, 0, seconds=seconds))
+        return self._price.bill(Counts(read, shared, written, 0, seconds=seconds))
 
     async def _work(self) -> None:
         while self._waiting:
@@ -176,18 +155,13 @@ class LocalWriter:
                     call.seconds.set_result((perf_counter() - start) * len(call.jobs) / len(jobs))
 
     def _next_batch(self) -> list[_Call]:
-        """The oldest call and others of its kind, until their tree is full.
-
-        Attention costs the square of the tree's size, so only decoding, which gains most from company, gets all of it.
-        """
-        tokens, tree = self._waiting[0].jobs[0].tokens, Tree()
-        room = self._config.batch_tokens // (1 if tokens else 4)
+        """The oldest call, and others that write as many tokens, until the batch is full."""
+        tokens, room = self._waiting[0].jobs[0].tokens, self._config.batch_tokens
         waiting, self._waiting, batch = self._waiting, [], []
         for call in waiting:
-            if call.jobs[0].tokens == tokens and len(tree.nodes) < room:
+            if call.jobs[0].tokens == tokens and room > 0:
                 batch.append(call)
-                for job in call.jobs:
-                    tree.add(job.ids)
+                room -= sum(len(job.ids) for job in call.jobs)
             else:
                 self._waiting.append(call)
         return batch

@@ -5,11 +5,19 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from effort_router.core.config import Config
 from effort_router.core.episode import Decision
+from effort_router.core.errors import UserError
 from effort_router.core.messages import Message, action_positions, text_of
 from effort_router.core.records import Evidence
 from effort_router.core.seeds import seed_of
+from effort_router.envs.suite import Suite
+from effort_router.routers.baselines.interface import Baseline, Ground, Points, Start
 from effort_router.routers.baselines.writer import Prompt, Writer, glance
+from effort_router.routers.fixed import FixedRouter
+from effort_router.routers.learned.sources import check_base
 
 # A tool's reply that opens with a failure, or JSON whose `error` is set.
 _ERROR = re.compile(
@@ -77,3 +85,59 @@ class PromptedRouter:
 def hindsight_level(recorded: Mapping[str, Evidence], cost_weight: float) -> str:
     """The level of best utility, given how every level turned out. No router can know that."""
     return max(recorded, key=lambda x: (recorded[x].match_rate - cost_weight * recorded[x].usd, -recorded[x].usd))
+
+
+def _asking(name: str, ground: Ground, writer: Writer, facts: list[str]) -> Points:
+    levels, safe, view = ground.levels, ground.baseline, ground.config.writer.view_characters
+    return [(name, lambda _, seed: PromptedRouter(writer, levels, safe, view, seed, facts))]
+
+
+def _prompted(ground: Ground) -> Points:
+    dearest = ground.means[:, 0].max() or 1
+    facts = [f"solves {success:.0%} at {usd / dearest:.0%} of the cost" for usd, success in ground.means]
+    return _asking("prompted", ground, ground.writer, facts)
+
+
+def _untrained(ground: Ground) -> Points:
+    """All of the base model's layers, asked the bare question."""
+    from effort_router.routers.baselines.local import LocalWriter
+
+    writer, router = ground.config.writer, ground.config.router
+    if (writer.local, writer.price) == (router.base, router.price):
+        return _asking("untrained", ground, ground.writer, [])
+    return _asking("untrained", ground, LocalWriter(router.base, writer.model_copy(update={"price": router.price})), [])
+
+
+def _check_prompted(config: Config, suite: Suite) -> None:
+    if len(suite.rules.levels) > MOST_PROMPTED_LEVELS:
+        raise UserError(f"a prompted router chooses among at most {MOST_PROMPTED_LEVELS} levels")
+
+
+def _check_untrained(config: Config, suite: Suite) -> None:
+    _check_prompted(config, suite)
+    check_base(config.router)
+
+
+def _oracle(ground: Ground) -> Points:
+    def start(weight: float) -> Start:
+        return lambda task, _: FixedRouter(hindsight_level(ground.suite.outcomes[task.id], weight))
+
+    weights = ground.cost_weight * np.append(np.geomspace(100, 0.3, 8), 0)
+    return [(f"oracle at λ={weight:.6g}", start(weight)) for weight in weights]
+
+
+RANDOM = Baseline(
+    "random",
+    lambda ground: [("random", lambda _, seed: RandomRouter(ground.levels, random.Random(seed)))],
+    control=True,
+)
+RULE = Baseline("rule", lambda ground: [("rule", lambda *_: RuleRouter(ground.levels))])
+PROMPTED = Baseline("prompted", _prompted, _check_prompted, writes=True)
+UNTRAINED = Baseline("untrained", _untrained, _check_untrained)
+ORACLE = Baseline(
+    "oracle (unreachable)",
+    _oracle,
+    needs_outcomes=True,
+    control=True,
+    note="The oracle knows every outcome in advance, luck included. No router can reach it.",
+)

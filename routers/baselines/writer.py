@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Protocol
 
-from effort_router.core.client import ModelClient, Reply, Request
 from effort_router.core.config.models import Endpoint, Level
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Usage, total
+from effort_router.core.llm.client import ModelClient, Request
 from effort_router.core.messages import Message, text_of, transcript
 from effort_router.core.seeds import seed_of
+from effort_router.core.wire.api import Reply
 
 TOP_LOGPROBS = 20  # the most that OpenAI and vLLM give by default
 

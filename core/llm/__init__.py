@@ -1,0 +1,1 @@
+"""Calling models: the client, the call cache, the budget, prices and the judge."""

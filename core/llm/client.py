@@ -1,0 +1,47 @@
+"""The model client: requests in chat form out, in the endpoint's API, and replies with their counts back."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from effort_router.core.config.models import Endpoint, Level
+from effort_router.core.messages import Body, Message, Tool
+from effort_router.core.wire import parse_reply
+from effort_router.core.wire.api import Reply
+from effort_router.core.wire.params import with_params
+
+Transport = Callable[[Body], Awaitable[Body]]
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[Message]
+    seed: int
+    level: Level | None = None
+    tools: list[Tool] = field(default_factory=list)
+    params: Body = field(default_factory=dict)
+
+
+class ModelClient(Protocol):
+    async def complete(self, request: Request) -> Reply: ...
+
+
+def request_body(endpoint: Endpoint, request: Request) -> Body:
+    level = request.level
+    model = (level and level.model) or endpoint.model
+    body = endpoint.speaks.request(request.messages, request.tools, request.seed)
+    defaults = {"model": model, "max_completion_tokens": endpoint.max_output_tokens}
+    for params in (defaults, endpoint.params, level.params if level else {}, request.params):
+        body = with_params(body, endpoint.speaks.named(params))
+    return body
+
+
+class ChatClient:
+    """A client for a model in this process, which costs nothing and cannot fail on the way."""
+
+    def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
+        self._endpoint = endpoint
+        self._transport = transport
+
+    async def complete(self, request: Request) -> Reply:
+        return parse_reply(await self._transport(request_body(self._endpoint, request)))

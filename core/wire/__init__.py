@@ -1,0 +1,16 @@
+"""What goes over the wire, with a module for each API. The client, the proxy and the log readers all come here."""
+
+from effort_router.core.messages import Body
+from effort_router.core.wire.api import Api, Reply
+from effort_router.core.wire.chat import Chat
+from effort_router.core.wire.responses import Responses
+
+APIS: dict[str, Api] = {api.name: api for api in (Chat(), Responses())}
+
+
+def parse_reply(response: Body) -> Reply:
+    """A reply of any API. Raises ValueError where the body holds no finished one."""
+    for api in APIS.values():
+        if api.is_reply(response):
+            return api.read_reply(response)
+    raise ValueError("the reply has no message")

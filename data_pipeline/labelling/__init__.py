@@ -1,0 +1,1 @@
+"""Phase 2: replaying each step at every level."""

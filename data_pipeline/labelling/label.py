@@ -1,0 +1,148 @@
+"""Phase 2: replay every step at each level, and count how often the action matches the reference."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from effort_router.core.config import Config
+from effort_router.core.errors import UserError
+from effort_router.core.files import read_json, read_jsonl, write_json, write_jsonl
+from effort_router.core.progress import note
+from effort_router.core.records import Episode, Split, Step, Task, Trajectory
+from effort_router.core.seeds import share_of
+from effort_router.data_pipeline.labelling.estimates import Estimator
+from effort_router.data_pipeline.labelling.matching import check_rules
+from effort_router.data_pipeline.labelling.objective import fit_objective
+from effort_router.data_pipeline.labelling.replay import Place, Replayer, interleaved, places_of
+from effort_router.data_pipeline.labelling.rules import Grid, label_of, lazy_part, leading_label, output_tokens, tally
+from effort_router.data_pipeline.preflight.pilot import Row, judge_pilot, run_pilot
+from effort_router.data_pipeline.purchase import Purchase
+from effort_router.experiment.experiment import Experiment
+
+PILOT_STEPS_EACH = 2  # of a conversation, on average, so that the pilot sees many
+
+
+def label(experiment: Experiment) -> None:
+    splits = read_json(experiment.dir.splits, dict[Split, list[str]])
+    split_of = {task_id: name for name, ids in splits.items() for task_id in ids}
+    trajectories = read_jsonl(experiment.dir.trajectories, Trajectory)
+    if experiment.suite.knows_outcomes:
+        steps = [_recorded_step(experiment, each) for each in trajectories]
+    else:
+        steps = _Table(experiment, trajectories, split_of).fill()
+    for name in ("train", "validation"):
+        if not any(split_of[step.task_id] == name for step in steps):
+            raise UserError(f"no {name} trajectory has a step that could be replayed")
+    episodes = read_jsonl(experiment.dir.fixed_episodes, Episode)
+    training = [step for step in steps if split_of[step.task_id] == "train"]
+    objective = fit_objective(experiment.config.objective, episodes, training)
+    write_jsonl(experiment.dir.steps, steps)
+    write_json(experiment.dir.objective, objective)
+    labels = Counter(step.label for step in steps)
+    note(
+        f"Labelled {len(steps):,} steps: "
+        + ", ".join(f"{labels[x]:,} {x or 'with no label'}" for x in (*experiment.levels, None))
+        + "."
+    )
+
+
+def _recorded_step(experiment: Experiment, trajectory: Trajectory) -> Step:
+    evidence = experiment.suite.outcomes[trajectory.task_id]
+    index = label_of([each.match_rate for each in evidence.values()], experiment.config.label)
+    return Step(
+        trajectory.task_id, len(trajectory.messages), evidence, None if index is None else experiment.levels[index]
+    )
+
+
+def in_exhaustive_share(config: Config, place: Place) -> bool:
+    chance = config.label.exhaustive_share if config.label.lazy else 1
+    return share_of(config.seed, "exhaustive", place.trajectory.task_id, place.at) < chance
+
+
+class _Table:
+    """The samples of every step."""
+
+    def __init__(self, experiment: Experiment, trajectories: list[Trajectory], split_of: dict[str, Split]) -> None:
+        self._experiment, self._config = experiment, experiment.config
+        check_rules(self._config.label.tools, (tool for each in trajectories for tool in each.tools))
+        self._replayer = Replayer(experiment)
+        self._places = {each.task_id: places_of(each, self._replayer.matcher) for each in trajectories}
+        self._split_of = split_of
+        self._grids: dict[tuple[str, int], Grid] = {}
+
+    def fill(self) -> list[Step]:
+        experiment = self._experiment
+        if experiment.suite.bought_in != "label":
+            self._replay(list(self._places), "Phase 2: replay")
+            return self._steps(list(self._places))
+        purchase = Purchase(experiment)
+        held_out_usd, training_usd = self._pilot(purchase)
+
+        def usd(task: Task) -> float:
+            return len(self._places[task.id]) * (training_usd if self._split_of[task.id] == "train" else held_out_usd)
+
+        bought = purchase.buy(usd, lambda tasks, title: self._replay([x.id for x in tasks], title), self._is_replayed)
+        steps = self._steps([task.id for task in bought])
+        purchase.keep({step.task_id for step in steps}, "conversations")
+        return steps
+
+    def _is_exhaustive(self, place: Place) -> bool:
+        return self._split_of[place.trajectory.task_id] != "train" or in_exhaustive_share(self._config, place)
+
+    def _is_replayed(self, task: Task) -> bool:
+        return all((task.id, place.at) in self._grids for place in self._places[task.id])
+
+    def _replay(self, task_ids: Sequence[str], title: str | None) -> None:
+        async def replay(place: Place) -> None:
+            sample = self._replayer.exhaustive if self._is_exhaustive(place) else self._replayer.lazy
+            self._grids[place.trajectory.task_id, place.at] = await sample(place)
+
+        self._experiment.map(replay, interleaved((self._places[x] for x in task_ids), self._config.concurrency), title)
+
+    def _pilot(self, purchase: Purchase) -> tuple[float, float]:
+        """What a held-out step and a training step cost to label."""
+        experiment, config = self._experiment, self._config
+        training = [place for task in experiment.splits["train"] for place in self._places[task.id]]
+        chance = max(PILOT_STEPS_EACH * len(experiment.splits["train"]), 4 * config.pilot.size) / max(len(training), 1)
+        places = [x for x in training if share_of(config.seed, "pilot", x.trajectory.task_id, x.at) < chance]
+        grids = []
+
+        async def measure(place: Place) -> Row | None:
+            grid = await self._replayer.exhaustive(place)
+            # For so rough a look, a reply that was cut short is as good as wrong.
+            rough = [[replace(x, verdict="wrong") if x.verdict == "truncated" else x for x in each] for each in grid]
+            if not all(tally(samples)[1] for samples in rough):
+                return None
+            grids.append(grid)
+            return Estimator([rough], config.label, experiment.suite.rules).evidence([rough])[0]
+
+        rows, step_usd = run_pilot(purchase, places, measure)
+        self._replayer.failures.check()
+        lazy = output_tokens([lazy_part(grid, config.label) for grid in grids]) / max(output_tokens(grids), 1)
+        share = config.label.exhaustive_share if config.label.lazy else 1
+        training_usd = step_usd * (share + (1 - share) * lazy)
+        held_out = sum(map(len, self._places.values())) - len(training)
+        judge_pilot(
+            experiment, rows, "steps", "agreement with the logs", held_out * step_usd + len(training) * training_usd
+        )
+        return step_usd, training_usd
+
+    def _steps(self, task_ids: list[str]) -> list[Step]:
+        self._replayer.failures.report()
+        config, levels = self._config.label, self._experiment.levels
+        grids = {x: [(place, self._grids[x, place.at]) for place in self._places[x]] for x in task_ids}
+        known = (each for x in task_ids if self._split_of[x] != "test" for each in grids[x])
+        estimator = Estimator(
+            (grid for place, grid in known if self._is_exhaustive(place)), config, self._experiment.suite.rules
+        )
+        steps = []
+        for task_id, replayed in grids.items():
+            judged = [(place, grid) for place, grid in replayed if any(tally(samples)[1] for samples in grid)]
+            for (place, grid), evidence in zip(judged, estimator.evidence([grid for _, grid in judged]), strict=True):
+                index = leading_label(grid, config)
+                steps.append(Step(task_id, place.at, evidence, None if index is None else levels[index]))
+        if unjudged := sum(map(len, grids.values())) - len(steps):
+            note(f"{unjudged:,} steps got no verdict at any level, and are left out.")
+        if truncated := sum(each.truncated for step in steps for each in step.evidence.values()):
+            note(f"{truncated:,} samples hit backbone.max_output_tokens. They count in cost, but in no match rate.")
+        return steps

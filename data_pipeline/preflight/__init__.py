@@ -1,0 +1,1 @@
+"""What comes before the main spend: `doctor`, the estimate and the pilot."""

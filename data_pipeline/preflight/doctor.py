@@ -1,0 +1,144 @@
+"""`effort-router doctor`: does each model answer and report its usage, and does the backbone honour effort?"""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from effort_router.core.config import Config
+from effort_router.core.config.models import Endpoint
+from effort_router.core.errors import Crash, UserError
+from effort_router.core.llm.budget import LEAST_OUTPUT_TOKENS, LIMITS, OverBudget
+from effort_router.core.llm.client import Request
+from effort_router.core.progress import together
+from effort_router.core.wire.api import Reply
+from effort_router.data_pipeline.preflight.pilot import lookalikes, no_effect
+from effort_router.envs.suite import rules_of
+from effort_router.experiment.models import RunModels
+from effort_router.experiment.run_dir import RunDir
+
+PUZZLES = 6
+MOST_TOKENS = 4096
+TOOL = {
+    "type": "function",
+    "function": {
+        "name": "read_meter",
+        "description": "Read a meter.",
+        "parameters": {"type": "object", "properties": {"meter": {"type": "integer"}}, "required": ["meter"]},
+    },
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Literal["ok", "note", "problem"]
+    text: str
+
+
+def _asking(text: str) -> list[dict[str, str]]:
+    return [{"role": "user", "content": text}]
+
+
+def _puzzle(rng: random.Random) -> str:
+    first, second, third = rng.sample([3, 4, 5, 6, 7, 9, 11], 3)
+    return (
+        f"How many whole numbers from 1 to {rng.randint(300, 900)} are multiples of {first} or of {second}, "
+        f"but not of {third}? Give only the number."
+    )
+
+
+def _limited(endpoint: Endpoint, tokens: int) -> dict[str, int]:
+    """Request parameters for a lower limit, under whichever names this endpoint is sent."""
+    limits = {"max_completion_tokens": endpoint.max_output_tokens} | endpoint.params
+    return {name: min(limits[name], tokens) for name in LIMITS if limits.get(name)}
+
+
+async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]:
+    backbone, rules = config.backbone, rules_of(config)
+    rng = random.Random(0 if backbone.in_process else None)  # new requests, which no cache can answer
+    puzzles = [(_asking(_puzzle(rng)), rng.getrandbits(31)) for _ in range(PUZZLES)]
+    replies: dict[str, list[Reply]] = {}
+    for level in rules.levels:
+        requests = [Request(*puzzle, level, params=_limited(backbone, MOST_TOKENS)) for puzzle in puzzles]
+        replies[level.name] = await together(map(models.backbone.complete, requests))
+    where = "the simulator" if backbone.in_process else f"{backbone.model} at {backbone.url}"
+    yield Finding("ok", f"{where} answers at every level, and reports output tokens")
+
+    every = [reply for each in replies.values() for reply in each]
+    for count, meaning in {
+        "input": "so costs leave the prompt out",
+        "cached": "so all input is priced in full and switching looks free (vLLM needs --enable-prompt-tokens-details)",
+        "reasoning": "which changes no cost",
+    }.items():
+        if all(getattr(reply.counts, count) is None for reply in every):
+            yield Finding("note", f"no {count} tokens are reported, {meaning}")
+
+    tokens = {name: [reply.counts.output or 0 for reply in each] for name, each in replies.items()}
+    if reason := no_effect(rules, tokens, sum(reply.truncated for reply in every)):
+        yield Finding("problem", reason)
+    else:
+        means = ", ".join(f"{name} {fmean(each):,.0f}" for name, each in tokens.items())
+        yield Finding("ok", f"the levels differ: mean output tokens are {means}")
+        for first, second in lookalikes(rules, tokens):
+            yield Finding("note", f"{first} and {second} could not be told apart; one of them may do")
+
+    long = _asking("Count from 1 to 200.")
+    limit = _limited(backbone, LEAST_OUTPUT_TOKENS)
+    reply = await models.backbone.complete(Request(long, rng.getrandbits(31), rules.levels[0], params=limit))
+    if (reply.counts.output or 0) > 2 * LEAST_OUTPUT_TOKENS:
+        yield Finding(
+            "problem", "the limit on output is ignored, so no budget can hold; set backbone.params.max_tokens"
+        )
+
+    if config.env.source.uses_tools:
+        ask, limit = _asking("Read meter 7 with the tool."), _limited(backbone, MOST_TOKENS)
+        reply = await models.backbone.complete(Request(ask, rng.getrandbits(31), rules.levels[-1], [TOOL], limit))
+        if reply.message.get("tool_calls"):
+            yield Finding("ok", "it calls tools")
+        else:
+            yield Finding("note", "it accepts tools, but did not call one when asked to")
+
+
+async def _other(role: str, endpoint: Endpoint, models: RunModels) -> AsyncIterator[Finding]:
+    number = random.getrandbits(31)
+    if role != "judge":
+        await models.connect(endpoint).complete(Request(_asking("Reply with OK."), number))
+        yield Finding("ok", f"{endpoint.model} at {endpoint.url} answers")
+        return
+    said = f"Parcel {number} left today."
+    others = f"We sent parcel {number} out today.", f"Parcel {number} is lost."
+    if await together(models.judge.same_message(said, other) for other in others) == [True, False]:
+        yield Finding("ok", f"{endpoint.model} at {endpoint.url} tells like messages from unlike")
+    else:
+        yield Finding("problem", f"{endpoint.model} misjudged an easy pair of messages; set another judge.model")
+
+
+def examine(config: Config, show: Callable[[str, Finding], None]) -> bool:
+    """Shows each role's findings, and says whether none is a problem. The calls count toward the run's budget."""
+    if not config.endpoints:
+        raise UserError("these settings call no model, so there is nothing to check")
+    models = RunModels(config, private=False)  # it sends no text of the user's
+
+    async def check() -> bool:
+        healthy = True
+        try:
+            for role, endpoint in config.endpoints.items():
+                try:
+                    async for finding in (
+                        _backbone(config, models) if role == "backbone" else _other(role, endpoint, models)
+                    ):
+                        healthy &= finding.status != "problem"
+                        show(role, finding)
+                except (UserError, Crash) as error:
+                    if isinstance(error, OverBudget):
+                        raise
+                    healthy = False
+                    show(role, Finding("problem", str(error)))
+        finally:
+            await models.close()
+        return healthy
+
+    with RunDir(config, "").claimed():
+        return asyncio.run(check())

@@ -1,0 +1,1 @@
+"""Users' files: tables, recorded runs, questions and logs."""

@@ -1,0 +1,173 @@
+"""The log formats, each recognised by its keys. Only conversations, tools and outcomes are taken from them.
+
+Everything else stays behind, such as τ²-bench's `info`, which can hold API keys, and τ-bench's, which holds answers.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from effort_router.core.messages import Message, text_of
+from effort_router.core.wire import APIS, parse_reply
+from effort_router.envs.data.logs.chat import decoded
+
+Record = dict[str, Any]
+
+SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
+OUTCOMES = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+WEB_INSTRUCTIONS = (
+    "You operate a web browser to reach an objective. Each page is shown as an accessibility tree with numbered "
+    "elements. Call `act` with one action at a time: click [id], type [id] [text] [1 to press Enter, else 0], go_back, "
+    "go_home, note [text], branch [plan id] [new plan], prune [plan id] [reason], or stop [answer]."
+)
+WEB_TOOL = {
+    "name": "act",
+    "description": "Take one action in the browser.",
+    "parameters": {"type": "object", "properties": {"action": {"type": "string"}}, "required": ["action"]},
+}
+
+
+@dataclass
+class Logged:
+    """A conversation, or for a log of requests the part of one that a request shows. No messages: nothing to keep."""
+
+    format: str
+    messages: list[Message] = field(default_factory=list)
+    tools: Any = None
+    task_id: Any = None
+    success: bool | None = None
+    response_id: str | None = None
+    continues: str | None = None  # the response whose conversation these messages extend
+
+
+def recognise(record: Record) -> Iterator[Logged]:
+    """Yields nothing for a record of no known format."""
+    if "simulations" in record:
+        yield from _tau2(record)
+    elif "traj" in record:
+        yield Logged("τ-bench", decoded(record["traj"]), record.get("tools"), _id(record), _outcome(record))
+    elif "conversations" in record:
+        yield _sharegpt(record)
+    elif "trajectory" in record:
+        yield _agent_occam(record)
+    elif "request" in record or "body" in record:
+        yield from _request(decoded(record.get("request") or record.get("body")) or {}, record)
+    elif "arm" in record and "level" in record:
+        raise ValueError("this proxy log holds no text; start `effort-router serve` with --log-text")
+    else:
+        yield from _request(record, record)
+
+
+def _id(record: Record) -> Any:
+    return next((record[key] for key in ("task_id", "conversation_id", "id") if record.get(key) is not None), None)
+
+
+def _outcome(record: Record) -> bool | None:
+    if (said := str(record.get("success")).strip().lower()) not in ("none", ""):
+        if said not in OUTCOMES:
+            raise ValueError("its `success` is neither true nor false")
+        return OUTCOMES[said]
+    if isinstance(reward := record.get("reward"), str) and not reward.replace(".", "", 1).lstrip("-").isdigit():
+        raise ValueError("its `reward` is not a number")
+    return None if reward is None else float(reward) >= 1 - 1e-6
+
+
+def _request(request: Record, record: Record) -> Iterator[Logged]:
+    """A whole conversation, or one request of any API, with its response if that was logged."""
+    request = decoded(request.get("body")) or request
+    api = next((api for api in APIS.values() if api.is_request(request)), None)
+    # Alone, a key such as `input` is as likely to be a table's column.
+    has_reply = isinstance(record.get("response") or record.get("output"), dict | list)
+    if api is None or (record is request and "messages" not in record and not has_reply):
+        return
+    tools = request.get("tools") or request.get("functions")
+    logged = Logged(api.title, list(decoded(api.messages_in(request))), tools, success=_outcome(record))
+    logged.continues = api.continues(request)
+    is_reply = any(each.is_reply(record) for each in APIS.values())
+    response = record.get("response", record if is_reply else None)
+    if isinstance(response, str) and not response.lstrip().startswith("{"):
+        response = {"role": "assistant", "content": response}
+    if response := decoded(response):
+        _add_reply(logged, decoded(response.get("body")) or response)
+        logged.task_id = record.get("task_id")  # any other id is the request's
+    else:
+        logged.task_id = _id(record)
+    yield logged
+
+
+def _add_reply(logged: Logged, response: Record) -> None:
+    if response.get("role") == "assistant":
+        logged.messages.append(response)
+        return
+    try:
+        reply = parse_reply(response)
+    except ValueError:  # a request that failed still shows the conversation up to it
+        return
+    if reply.response.get("choices") or reply.response.get("output"):
+        logged.messages += [] if reply.truncated else [reply.message]
+        logged.response_id = response.get("id")
+
+
+def _tau2(results: Record) -> Iterator[Logged]:
+    environment = (results.get("info") or {}).get("environment_info") or {}
+    tools = [
+        {"name": tool["name"], "description": tool.get("doc"), "parameters": tool.get("params")}
+        for tool in (environment.get("tool_defs") or {}).values()
+    ]
+    for simulation in results["simulations"]:
+        logged = [x for each in simulation.get("messages") or [] for x in each.get("tool_messages") or [each]]
+        # The agent never sees the user's own tool calls, and did not write its opening greeting.
+        seen = [x for x in logged if x.get("requestor") != "user" and not (x["role"] == "user" and x.get("tool_calls"))]
+        seen = seen[1:] if seen and seen[0]["role"] == "assistant" else seen
+        policy = simulation.get("policy") or environment.get("policy")
+        messages = [{"role": "system", "content": policy}] * bool(policy) + seen
+        yield Logged("τ²-bench", messages, tools, simulation["task_id"], _outcome(simulation.get("reward_info") or {}))
+
+
+def _sharegpt(record: Record) -> Logged:
+    messages: list[Message] = [{"role": "system", "content": record["system"]}] if record.get("system") else []
+    calls: list[Message] = []
+    for turn in decoded(record["conversations"]):
+        if "from" not in turn:  # some files keep OpenAI's messages under this key
+            messages.append(turn)
+            continue
+        speaker, value = turn["from"].strip().lower(), turn["value"]
+        role = SHAREGPT_ROLES.get(speaker, speaker)
+        if speaker == "function_call":
+            called = decoded(value.rpartition("</think>")[2] if isinstance(value, str) else value)
+            calls = called if isinstance(called, list) else [called]
+            said = (
+                text_of(messages.pop())
+                if messages and messages[-1].keys() == {"role", "content"} and messages[-1]["role"] == "assistant"
+                else None
+            )
+            messages.append({"role": "assistant", "content": said, "tool_calls": calls})
+        elif role == "tool":
+            messages += [{"role": role, "content": result} for result in _results(value, len(calls))]
+        else:
+            messages.append({"role": role, "content": value})
+    return Logged("ShareGPT", messages, record.get("tools"), _id(record), _outcome(record))
+
+
+def _results(observation: Any, calls: int) -> list[Any]:
+    """Parallel calls share one observation, which is usually a list of their results."""
+    try:
+        results = decoded(observation) if calls > 1 else None
+    except ValueError:
+        results = None
+    return results if isinstance(results, list) and len(results) == calls else [observation] + [""] * (calls - 1)
+
+
+def _agent_occam(record: Record) -> Logged:
+    """Each step holds the page before its action, and the status after it."""
+    steps = decoded(record["trajectory"])
+    messages: list[Message] = [{"role": "system", "content": WEB_INSTRUCTIONS}]
+    for number, step in enumerate(steps):
+        page = f"URL: {step['url']}\n{step['observation']}"
+        first = {"role": "user", "content": f"Objective: {step['objective']}\n{page}"}
+        call = {"name": "act", "arguments": {"action": (step["action"] or "").strip()}}
+        messages += [
+            {"role": "tool", "content": page} if number else first,
+            {"role": "assistant", "tool_calls": [call]},
+        ]
+    return Logged("AgentOccam", messages, [WEB_TOOL], _id(record), _outcome(steps[-1]) if steps else None)

@@ -1,0 +1,17 @@
+"""From a config to its suite."""
+
+from dataclasses import replace
+from importlib import import_module
+
+from effort_router.core.config import Config
+from effort_router.core.seeds import digest_of
+from effort_router.envs.data.logs.references import read_references
+from effort_router.envs.suite import Suite
+
+
+def load_suite(config: Config) -> Suite:
+    suite: Suite = import_module(f"effort_router.envs.{config.env.source.loader}").load(config)
+    if not config.collect.path:
+        return suite
+    references, notes = read_references(config.collect.path, config)
+    return replace(suite, references=references, notes=suite.notes + notes, digest=suite.digest + digest_of(references))

@@ -1,0 +1,25 @@
+"""A run's results for its model card."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from effort_router.core.files import read_json
+from effort_router.core.text import escaped, markdown, public_copy
+from effort_router.eval.report.summary import headline_tables, verdict
+from effort_router.eval.results import Results
+
+
+@dataclass
+class CardFindings:
+    folds: bool
+    checkpoint: str | None
+    verdict: list[str]
+    tables: list[str]
+
+
+def read_findings(run_dir: Path) -> CardFindings:
+    results = read_json(run_dir / "results.json", Results)
+    # The suite's name and notes may name the user's files, and the behaviour holds their tasks.
+    results = public_copy(Results, replace(results, suite="", notes=[], behaviour=None))
+    tables = [markdown(table) for table in headline_tables(results)]
+    return CardFindings(bool(results.folds), results.deployment.checkpoint, [*map(escaped, verdict(results))], tables)

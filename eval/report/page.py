@@ -1,0 +1,44 @@
+"""Writing the results: `results.json`, `report.html`, which needs no other file, and `tables/`."""
+
+import base64
+from importlib import resources
+
+import jinja2
+
+from effort_router.core.files import replacing, write_json, write_text
+from effort_router.core.ledger import dollars
+from effort_router.core.text import escaped, markdown
+from effort_router.eval.report import plots
+from effort_router.eval.report.export import as_csv
+from effort_router.eval.report.formats import router_name
+from effort_router.eval.report.summary import heading, verdict
+from effort_router.eval.report.tables import all_tables
+from effort_router.eval.results import Results
+from effort_router.experiment.run_dir import RunDir
+
+
+def write_report(run: RunDir, results: Results) -> None:
+    write_json(run.results, results)
+    write_text(run.report, render_report(results))
+    tables = all_tables(results)
+    with replacing(run.path / "tables") as folder:
+        folder.mkdir()
+        for name, table in tables.items():
+            (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8-sig")
+        opening = [f"## {escaped(heading(results))}", *map(escaped, verdict(results) + results.notes)]
+        (folder / "all.md").write_text("\n\n".join([*opening, *map(markdown, tables.values())]), encoding="utf-8")
+
+
+def render_report(results: Results) -> str:
+    source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    page = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
+        heading=heading(results),
+        results=results,
+        verdict=verdict(results),
+        tables=all_tables(results),
+        plots=plots,
+        dollars=dollars,
+        router_name=router_name,
+        data_url=lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
+    )
+    return page.encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""What every stage is handed: the config, the tasks and their splits, the models and the run directory."""

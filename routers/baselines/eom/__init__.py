@@ -1,0 +1,1 @@
+"""EoM: an economy of agents that bid for each step."""

@@ -1,0 +1,1 @@
+"""SALE: an auction of plans for each task."""

@@ -1,0 +1,1 @@
+"""Running the router's network: batches, the KV cache, CUDA graphs and vLLM."""

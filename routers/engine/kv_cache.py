@@ -1,0 +1,77 @@
+"""Keys and values of recent sequences, found again by their tokens."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from transformers import PretrainedConfig
+
+from effort_router.routers.engine.attention import Piece
+from effort_router.routers.learned.view import Ids
+
+CPU_BYTES = 2 * 2**30
+GPU_SHARE = 0.5  # of the memory that is free
+EMPTY = -1
+
+
+class KvCache:
+    """One slot for each conversation, which starts from a copy of the longest prefix that any slot holds."""
+
+    def __init__(
+        self, config: PretrainedConfig, dtype: torch.dtype, device: torch.device, longest: int, conversations: int
+    ) -> None:
+        layers, heads = config.num_hidden_layers, config.num_key_value_heads
+        width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+        room = GPU_SHARE * _free_bytes(device) if device.type == "cuda" else CPU_BYTES
+        slots = max(1, min(conversations, int(room / (layers * 2 * longest * heads * width * dtype.itemsize))))
+        # The spare place at the end takes the keys of padding tokens.
+        self.tensor = torch.empty(layers, 2, slots * longest + 1, heads, width, dtype=dtype, device=device)
+        self._longest = longest
+        self._tokens = np.full((slots, longest + 1), EMPTY, dtype=np.int32)
+        self._owners: list[object] = [None] * slots
+        self._last_used = np.zeros(slots)
+        self._clock = 0
+
+    def clear(self) -> None:
+        self._tokens[:] = EMPTY
+
+    @contextmanager
+    def extending(self, sequences: Sequence[tuple[object, Ids]], tokens: int) -> Iterator[list[Piece]]:
+        """What is left to read of the first (owner, ids) pairs, up to about `tokens`. The block must read it."""
+        self._clock += 1
+        pieces: list[Piece] = []
+        placed: list[tuple[int, np.ndarray]] = []
+        for owner, ids in sequences[: len(self._owners)]:
+            array = np.array(ids, dtype=np.int32)
+            slot, past = self._place(owner, array)
+            pieces.append(Piece(slot * self._longest, past, ids[past:]))
+            placed.append((slot, array))
+            if (tokens := tokens - (len(ids) - past)) <= 0:
+                break
+        yield pieces
+        for slot, array in placed:
+            self._tokens[slot, : len(array)] = array
+
+    def _place(self, owner: object, ids: np.ndarray) -> tuple[int, int]:
+        """A slot that holds the longest cached prefix of `ids`, short of its last token, and that prefix's length."""
+        same = self._tokens[:, : len(ids)] == ids
+        same[:, -1] = False
+        common = same.argmin(axis=1)
+        past = int(common.max())
+        slot = self._owners.index(owner) if owner in self._owners else int(self._last_used.argmin())
+        if common[slot] < past:
+            to, source = slot * self._longest, int(common.argmax()) * self._longest
+            self.tensor[:, :, to : to + past] = self.tensor[:, :, source : source + past]
+        self._tokens[slot, :past] = ids[:past]
+        self._tokens[slot, past:] = EMPTY
+        self._owners[slot] = owner
+        self._last_used[slot] = self._clock
+        return slot, past
+
+
+def _free_bytes(device: torch.device) -> int:
+    gc.collect()  # an earlier stage's trainer may still hold memory
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]

@@ -1,0 +1,140 @@
+"""Runs the network for many conversations at once, reading each token only once."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from effort_router.routers.engine.attention import CachedPieces, Piece
+from effort_router.routers.engine.cuda_graphs import GraphedPasses
+from effort_router.routers.engine.kv_cache import KvCache
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.learned.view import Ids
+
+REMEMBERED_READINGS = 200_000
+
+
+@dataclass(frozen=True)
+class Draw:
+    """How to pick the next token: the one at `quantile` of the distribution, or at temperature 0 the likeliest."""
+
+    temperature: float = 0.0
+    quantile: float = 0.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    logits: np.ndarray  # one per reserved token
+    token: int | None
+    seconds: float  # this reading's share of its batch
+
+
+class Reads(Protocol):
+    """The router's network, here or on a server."""
+
+    async def read(self, owner: object, ids: Ids, draw: Draw | None = None) -> Reading: ...
+
+
+Query = tuple[Ids, Draw | None]
+
+
+class Reader:
+    """Takes over `model`, and casts it to bfloat16 on a GPU, or where `bfloat16` asks for it."""
+
+    def __init__(
+        self, model: RouterModel, device: torch.device, longest: int, conversations: int, bfloat16: bool = False
+    ) -> None:
+        fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        self.model = for_inference(model, device, torch.bfloat16 if fast or bfloat16 else torch.float32)
+        self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations)
+        self._batch_tokens = 8192 if fast else 1024
+        self._last_hidden: Callable[[list[Piece]], Tensor] = (
+            GraphedPasses(model, self._cache.tensor, longest) if fast else self._plain_pass
+        )
+        self._readings: OrderedDict[int, Reading] = OrderedDict()
+        self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}
+        self._worker: asyncio.Task[None] | None = None
+
+    def load_weights(self, state: dict[str, Tensor]) -> None:
+        self.model.load_state_dict(state)
+        self._cache.clear()
+        self._readings.clear()
+
+    async def read(self, owner: object, ids: Ids, draw: Draw | None = None) -> Reading:
+        """The level logits after `ids`, and with `draw` the next token.
+
+        Concurrent calls share a pass. `owner` stands for the conversation, which asks one thing at a time.
+        """
+        if draw is None and (known := self._readings.get(hash(ids))):
+            return known
+        _, future = self._waiting.setdefault((ids, draw), (owner, asyncio.get_running_loop().create_future()))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await asyncio.shield(future)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            queued = 0
+            while queued < len(self._waiting):  # let every conversation that is ready join the batch
+                queued = len(self._waiting)
+                await asyncio.sleep(0)
+            try:
+                for query, reading in self._read_some():
+                    self._waiting.pop(query)[1].set_result(reading)
+            except Exception as error:
+                while self._waiting:
+                    self._waiting.popitem()[1][1].set_exception(error)
+
+    @torch.no_grad()
+    def _read_some(self) -> list[tuple[Query, Reading]]:
+        """Answers as many of the waiting queries as one pass has room for."""
+        start = time.perf_counter()
+        sequences = [(owner, ids) for (ids, _), (owner, _) in self._waiting.items()]
+        with self._cache.extending(sequences, self._batch_tokens) as pieces:
+            hidden = self._last_hidden(pieces)
+        queries = list(self._waiting)[: len(pieces)]
+        logits = self.model.level_logits(hidden).cpu().numpy().astype(np.float64)
+        draws = {index: draw for index, (_, draw) in enumerate(queries) if draw}
+        tokens = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}
+        per_token = (time.perf_counter() - start) / sum(len(piece.ids) for piece in pieces)
+
+        readings = [Reading(logits[at], tokens.get(at), per_token * len(x.ids)) for at, x in enumerate(pieces)]
+        for (ids, draw), reading in zip(queries, readings, strict=True):
+            if draw is None:
+                self._readings[hash(ids)] = reading
+        while len(self._readings) > REMEMBERED_READINGS:
+            self._readings.popitem(last=False)
+        return list(zip(queries, readings, strict=True))
+
+    def _plain_pass(self, pieces: list[Piece]) -> Tensor:
+        layout = CachedPieces(pieces, self._cache.tensor)
+        return self.model.hidden(layout)[layout.last]
+
+    def _sample(self, hidden: Tensor, draws: list[Draw]) -> list[int]:
+        logits = self.model.text_logits(hidden)
+        tokens = logits.argmax(-1)
+        if any(draw.temperature for draw in draws):
+            temperature, quantile = logits.new_tensor([(x.temperature, x.quantile) for x in draws]).T[:, :, None]
+            running = (logits / temperature.clamp(min=1e-6)).softmax(-1).cumsum(-1)
+            sampled = torch.searchsorted(running, quantile * running[:, -1:])
+            tokens = torch.where(temperature > 0, sampled, tokens[:, None])[:, 0]
+        return tokens.tolist()
+
+
+def for_inference(model: RouterModel, device: torch.device, dtype: torch.dtype) -> RouterModel:
+    # torch's RMSNorm is one GPU kernel where transformers' is eight.
+    for name, module in list(model.named_modules()):
+        if type(module).__name__.endswith("RMSNorm") and not isinstance(module, nn.RMSNorm):
+            fused = nn.RMSNorm(len(module.weight), module.variance_epsilon)
+            fused.weight = module.weight
+            model.set_submodule(name, fused)
+    # Parameters only: the rotary frequencies are a buffer that must stay in float32.
+    for parameter in model.lm.parameters():
+        parameter.data = parameter.data.to(device, dtype)
+    return model.to(device).eval().requires_grad_(False)

@@ -1,0 +1,1 @@
+"""The learned router: what it reads, what it predicts, and how that becomes a level."""

@@ -1,0 +1,69 @@
+"""Fitting a checkpoint's scores to steps that it was not trained on."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import expit, log_expit
+
+from effort_router.routers.learned.routing import Routing
+
+SLOPE_PRIOR_SD = 0.3
+SLOPES = (0.1, 10.0)
+COST_WEIGHTS = 101
+
+
+def recalibrate(routing: Routing, logits: np.ndarray, targets: np.ndarray, known: np.ndarray) -> Routing:
+    """Puts outputs back on the scale of their `targets`, from validation steps' `logits`; both are [steps, outputs].
+
+    Success and cost get one slope each, held towards 1 as far as it is uncertain. Each level's offsets then make its
+    mean prediction that of `known`, the targets of all labelled steps.
+    """
+    levels, outputs = len(routing.levels), routing.outputs(logits)
+    success, cost = slice(levels), slice(levels, 2 * levels)
+    centred = outputs - outputs.mean(0)
+
+    def log_odds(slope: float, rates: np.ndarray) -> np.ndarray:
+        return _with_mean(slope * centred[:, success], rates.mean(0))
+
+    def surprise(slope: float) -> float:
+        rates = targets[:, success]
+        odds = log_odds(slope, rates)
+        return float(-(rates * log_expit(odds) + (1 - rates) * log_expit(-odds)).sum())
+
+    slope = minimize_scalar(_with_prior(surprise), bounds=SLOPES).x
+    x, y = centred[:, cost], targets[:, cost] - targets[:, cost].mean(0)
+    prior = y.var() / SLOPE_PRIOR_SD**2
+    cost_slope = max(float(((x * y).sum() + prior) / ((x * x).sum() + prior + 1e-12)), 0)
+    logs = cost_slope * x + np.log(np.exp(known[:, cost]).mean(0) / np.exp(cost_slope * x).mean(0))
+
+    scales = np.array(routing.scales) * np.repeat([slope, cost_slope, 1], [levels, levels, 1])
+    wanted = np.hstack([log_odds(slope, known[:, success]), logs, outputs[:, -1:]])
+    return replace(routing, scales=scales.tolist(), offsets=(wanted - scales * logits).mean(0).tolist())
+
+
+def _with_prior(surprise: Callable[[float], float]) -> Callable[[float], float]:
+    return lambda slope: surprise(slope) + (slope - 1) ** 2 / (2 * SLOPE_PRIOR_SD**2)
+
+
+def _with_mean(odds: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Log-odds [steps, levels], each level's shifted until its mean chance is its rate."""
+
+    def excess(shift: float, level_odds: np.ndarray, rate: float) -> float:
+        return float(expit(level_odds + shift).mean() - rate)
+
+    reach = np.abs(odds).max() + 8
+    levels = zip(odds.T, rates.clip(1e-3, 1 - 1e-3), strict=True)
+    return odds + [brentq(excess, -reach, reach, args=level) for level in levels]
+
+
+def even_cost_weights(routing: Routing, logits: np.ndarray) -> list[float]:
+    """Cost weights that spread these steps' expected cost evenly, from all-cheapest to cost being ignored."""
+    usd, steps = routing.step_usd(logits), np.arange(len(logits))
+    candidates = routing.objective.cost_weight * np.append(np.geomspace(100, 0.01, 1500), 0)
+    spend = np.array([usd[steps, routing.worth(logits, weight).argmax(1)].mean() for weight in candidates])
+    # Of the weights that route these steps alike, the middle one is the least likely to route new steps otherwise.
+    spends, first, count = np.unique(spend, return_index=True, return_counts=True)
+    chosen = np.searchsorted(spends, np.linspace(spends[0], spends[-1], COST_WEIGHTS))
+    return candidates[(first + count // 2)[chosen]].tolist()

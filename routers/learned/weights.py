@@ -1,0 +1,74 @@
+"""Loading a base model, and saving and loading checkpoints."""
+
+from pathlib import Path
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from effort_router.core.config.training import RouterConfig
+from effort_router.core.errors import UserError
+from effort_router.core.files import replacing, write_json
+from effort_router.routers.engine.attention import ATTENTION
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.pooling import add_pooling_layer
+from effort_router.routers.learned.routing import FILE, ZERO_TOKEN, Routing
+from effort_router.routers.learned.sources import check_base
+from effort_router.routers.learned.targets import TARGETS
+
+
+def load_base(
+    config: RouterConfig, levels: int, target: str = "utility"
+) -> tuple[RouterModel, PreTrainedTokenizerBase]:
+    """The base model's first layers, with a reserved token for each output."""
+    check_base(config)
+    lm, tokenizer = _load(config.base, config.layers)
+    if config.pooling:
+        add_pooling_layer(lm)
+    reserved = [*TARGETS[target].tokens(levels), ZERO_TOKEN]
+    tokenizer.add_tokens(reserved, special_tokens=True)
+    if len(tokenizer) > lm.config.vocab_size:
+        lm.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    *token_ids, zero_token_id = tokenizer.convert_tokens_to_ids(reserved)
+    model = RouterModel(lm, token_ids, zero_token_id, writes=config.rationale.is_written)
+    model.readout.weight.data.zero_()
+    return model, tokenizer
+
+
+def load_checkpoint(folder: Path, routing: Routing) -> tuple[RouterModel, PreTrainedTokenizerBase]:
+    lm, tokenizer = _load(str(folder), None)
+    return RouterModel(lm, routing.token_ids, routing.zero_token_id, writes=routing.rationale.is_written), tokenizer
+
+
+def save_checkpoint(folder: Path, model: RouterModel, tokenizer: PreTrainedTokenizerBase, routing: Routing) -> None:
+    with replacing(folder) as partial:
+        model.plain().save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
+        write_json(partial / FILE, routing)
+
+
+def body_parameters(model: RouterModel) -> int:
+    body = model.lm.model
+    return sum(x.numel() for x in body.parameters()) - body.embed_tokens.weight.numel()
+
+
+def _load(source: str, layers: int | None) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    # transformers would list every tensor of the layers that are left out on purpose.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if layers is not None:
+            config.num_hidden_layers = layers
+            if hasattr(config, "layer_types"):
+                config.layer_types = config.layer_types[:layers]
+        lm, loaded = AutoModelForCausalLM.from_pretrained(
+            source, config=config, dtype=torch.float32, attn_implementation=ATTENTION, output_loading_info=True
+        )
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise UserError(f"cannot load the model {source}: {str(error).splitlines()[0]}") from None
+    if loaded["missing_keys"]:
+        raise UserError(f"the weights of {source} are incomplete: {min(loaded['missing_keys'])} is missing")
+    return lm, tokenizer

@@ -1,0 +1,103 @@
+"""What each of a checkpoint's levels is, for the model that is served."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import yaml
+
+from effort_router.core.config.models import Level
+from effort_router.core.errors import UserError
+from effort_router.core.files import parse
+from effort_router.core.ledger import Price
+from effort_router.core.llm.prices import listed_price
+from effort_router.core.messages import Body
+from effort_router.core.wire.api import Api
+from effort_router.core.wire.params import EFFORT_PLACES, leaves, value_at, with_value
+from effort_router.routers.learned.routing import Routing
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def resolve_levels(routing: Routing, model: str, options: Sequence[str], price: str | None) -> list[Level]:
+    """Each level's model, parameters and price, from the checkpoint and the --level and --price options."""
+    changes = dict(_level_option(option, routing.levels) for option in options)
+    common_price = None if price is None else parse(Price, _yaml(price), "--price")
+    # Levels of one model apply to whichever model is served.
+    one_model = len({spec.model for spec in routing.level_specs}) == 1
+    levels = []
+    for trained, trained_price in zip(routing.level_specs, routing.level_prices, strict=True):
+        fields: dict[str, Any] = {"model": None if one_model else trained.model, "params": trained.params}
+        if not (trained.model or trained.params) and set(routing.levels) <= set(EFFORTS):
+            fields["params"] = {"reasoning_effort": trained.name}
+        level = parse(Level, fields | changes.get(trained.name, {}) | {"name": trained.name}, "--level")
+        if not (level.model or level.params or trained.model or trained.name in changes):
+            raise UserError(
+                f"this router was trained on recorded runs, which do not say what level {trained.name!r} is. "
+                f"Add --level '{trained.name}=EFFORT' or --level '{trained.name}=MODEL' for each of its levels: "
+                + ", ".join(routing.levels)
+            )
+        served = level.model or model
+        known = trained_price if served == trained.model else listed_price(served)
+        levels.append(level.model_copy(update={"price": level.price or common_price or known}))
+    for first, second in combinations(levels, 2):
+        if (first.model or model, first.params) == (second.model or model, second.params):
+            raise UserError(f"levels {first.name} and {second.name} would send the same request; see --level")
+    return levels
+
+
+def _level_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:
+    name = max((name for name in names if option.startswith(f"{name}=")), key=len, default=None)
+    if name is None or not (value := option[len(name) + 1 :].strip()):
+        raise UserError(f"--level {option}: expected NAME=VALUE, where NAME is one of {', '.join(names)}")
+    if value.startswith("{"):
+        return name, parse(dict[str, Any], _yaml(value), "--level")
+    return name, {"params": {"reasoning_effort": value}} if value in EFFORTS else {"model": value}
+
+
+def _yaml(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise UserError(f"{text} is not a YAML mapping, such as {{key: value}}") from None
+
+
+class Levels:
+    """The levels of one served model, in one API. No method changes the request that it is given."""
+
+    def __init__(self, levels: list[Level], model: str, baseline: int, api: Api) -> None:
+        self._baseline = baseline
+        self._models = [level.model or model for level in levels]
+        self._values = [dict(leaves(api.named(level.params))) for level in levels]
+        self._places = list(dict.fromkeys(place for values in self._values for place in values))
+        self._effort = next((place for place in EFFORT_PLACES if place in self._places), None)
+
+    def at(self, index: int, body: Body) -> Body:
+        """`body` at a level. What only other levels set is taken out."""
+        wanted = {place: self._values[index].get(place) for place in self._places}
+        if self._effort:  # a caller's effort in another spelling could win over ours
+            spelt = [place for place in EFFORT_PLACES if value_at(body, place) is not None]
+            wanted = dict.fromkeys(spelt, wanted[self._effort]) | wanted
+        for place, value in wanted.items():
+            body = with_value(body, place, value)
+        return {**body, "model": self._models[index]}
+
+    def as_asked(self, body: Body) -> Body:
+        """`body` itself, unless its model is only a name for the router: the baseline's model then stands in."""
+        return body if body["model"] in self._models else {**body, "model": self._models[self._baseline]}
+
+    def fallback(self, body: Body) -> Body:
+        """`body` with the caller's own effort, or else at the baseline level."""
+        has_effort = any(value_at(body, at) is not None for at in (*EFFORT_PLACES, *self._places))
+        names_a_level = self._models.count(body["model"]) == 1
+        return self.as_asked(body) if has_effort or names_a_level else self.at(self._baseline, body)
+
+    def find(self, body: Body) -> int | None:
+        """The level that `body` is at, if any."""
+        for index, (model, values) in enumerate(zip(self._models, self._values, strict=True)):
+            if model == body["model"] and all(value_at(body, at) == values.get(at) for at in self._places):
+                return index
+        return None
+
+    def first_with(self, model: str) -> int:
+        return self._models.index(model)

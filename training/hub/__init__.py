@@ -1,0 +1,1 @@
+"""Publishing a router to the Hugging Face Hub."""
