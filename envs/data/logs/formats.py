@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from effort_router.core.messages import Message, text_of
+from effort_router.core.messages import Body, Message, text_of
 from effort_router.core.wire import APIS, parse_reply
 from effort_router.envs.data.logs.chat import decoded
 
@@ -38,6 +38,9 @@ class Logged:
     success: bool | None = None
     response_id: str | None = None
     continues: str | None = None  # the response whose conversation these messages extend
+    params: Body = field(default_factory=dict)  # that the request had and replay must send too
+    steered: bool = False  # our own router chose this request's level
+    ending: str | None = None  # why the episode ended, in the log's words
 
 
 def recognise(record: Record) -> Iterator[Logged]:
