@@ -6,8 +6,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import Any, TypeVar
+from zipfile import ZipFile
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -20,11 +22,34 @@ _NEXT = re.compile(r"[^\s,\ufeff]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if its name ends in .gz, .bz2, .xz, .zst or .zip."""
+    from fsspec.compression import compr
+    from fsspec.utils import infer_compression
+
+    packing = infer_compression(path.name)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        content = path.read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        if packing == "zip" and len(ZipFile(BytesIO(content)).namelist()) != 1:
+            raise ValueError("it must hold exactly one file")
+        return compr[packing](BytesIO(content), mode="rb").read() if packing else content
+    except Exception as error:  # each format has errors of its own
+        raise UserError(f"cannot unpack {path} as {packing}: {error}") from None
+
+
+def unpacked_name(path: Path) -> Path:
+    """`runs.csv` for `runs.csv.gz`. Its suffix tells the format."""
+    from fsspec.utils import infer_compression
+
+    return path.with_suffix("") if infer_compression(path.name) else path
+
+
+def read_text(path: Path) -> str:
+    try:
+        return TextIOWrapper(BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 

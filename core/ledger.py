@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from decimal import Decimal
 from statistics import fmean
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
 
 from effort_router.core.errors import UserError
 
@@ -17,7 +17,11 @@ MILLION = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """One call as its source reported it. `input` includes `cached`, and `output` includes `reasoning`."""
+    """One call as its source reported it.
+
+    `input` includes `cached`, which was read from the server's cache, and `written`, which was written to it.
+    `output` includes `reasoning`.
+    """
 
     input: float | None = None
     cached: float | None = None
@@ -25,6 +29,7 @@ class Counts:
     reasoning: float | None = None
     usd: float | None = None
     seconds: float | None = None
+    written: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,17 +70,27 @@ class Ledger:
 
 
 class Price(BaseModel):
-    """USD per million tokens. Cached input costs the same as other input unless `cached` is given."""
+    """USD per million tokens. Input that is `cached`, or `written` to the cache, defaults to the rate of `input`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     input: NonNegativeFloat
     cached: NonNegativeFloat | None = None
+    written: NonNegativeFloat | None = None
     output: NonNegativeFloat
+    long: "LongPrice | None" = None
 
     @property
     def cached_input(self) -> float:
         return self.input if self.cached is None else self.cached
+
+    @property
+    def written_input(self) -> float:
+        return self.input if self.written is None else self.written
+
+    def for_prompt(self, tokens: float) -> "Price":
+        """The rates of a call whose prompt is this long."""
+        return self.long.for_prompt(tokens) if self.long and tokens > self.long.above else self
 
     def bill(self, counts: Counts) -> Usage:
         """Price a call. A reported cost wins, and input that is not known to be cached pays the full rate."""
@@ -85,11 +100,23 @@ class Price(BaseModel):
             return Usage(*tokens, None, None, None, usd=counts.usd, seconds=counts.seconds)
         if counts.output is None:
             raise UserError("a model call reported neither tokens nor cost, so it cannot be priced")
-        prefill_usd = _usd(prefill, self.input)
-        cached_usd = _usd(counts.cached, self.cached_input)
-        decode_usd = counts.output * self.output / MILLION
+        rates = self.for_prompt(counts.input or 0)
+        prefill_usd = _usd(prefill, rates.input)
+        if prefill_usd is not None and counts.written:
+            prefill_usd += counts.written * (rates.written_input - rates.input) / MILLION
+        cached_usd = _usd(counts.cached, rates.cached_input)
+        decode_usd = counts.output * rates.output / MILLION
         usd = (prefill_usd or 0) + (cached_usd or 0) + decode_usd
         return Usage(*tokens, prefill_usd, cached_usd, decode_usd, usd=usd, seconds=counts.seconds)
+
+
+class LongPrice(Price):
+    """The rates for every token of a call whose prompt has more than `above` tokens."""
+
+    above: PositiveInt
+
+
+Price.model_rebuild()
 
 
 def dollars(usd: float) -> str:

@@ -21,7 +21,8 @@ BackboneConfig:
   timeout: 600
   retries: 10
   shared_cache: false
-Price: {cached: null}
+Price: {cached: null, written: null, long: null}
+LongPrice: {cached: null, written: null, long: null}
 Level:
   model: null
   params: {}

@@ -2,7 +2,7 @@ import pytest
 
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Counts, Price, Usage, total
-from effort_router.core.llm.prices import QWEN3_PARAMETERS, router_price
+from effort_router.core.llm.prices import QWEN3_PARAMETERS, listed_price, router_price
 from effort_router.core.switching import PrefixCaches, switching_usd
 
 PRICE = Price(input=2, cached=0.5, output=10)
@@ -26,6 +26,30 @@ def test_a_reported_cost_wins_and_a_call_with_no_usage_is_refused():
     assert PRICE.bill(Counts(output=50, usd=3)).usd == 3
     with pytest.raises(UserError, match="neither tokens nor cost"):
         PRICE.bill(Counts())
+
+
+def test_cache_writes_are_part_of_the_input_and_have_their_own_rate():
+    counts = Counts(input=1000, cached=400, written=500, output=0)
+    usage = Price(input=2, cached=0.5, written=3, output=10).bill(counts)
+    assert usage.prefill_tokens == 600 and usage.usd == pytest.approx((100 * 2 + 400 * 0.5 + 500 * 3) / 1e6)
+    assert PRICE.bill(counts).usd == pytest.approx((600 * 2 + 400 * 0.5) / 1e6)
+
+
+@pytest.mark.parametrize("model", ["gpt-6-luna", "openai/gpt-6-luna", "gpt-6-luna-2026-09-01", "claude-sonnet-4-5"])
+@pytest.mark.parametrize("prompt", [5000, 200_000, 200_001, 272_000, 272_001])
+def test_listed_prices_bill_as_their_table_does(model, prompt):
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(input_tokens=prompt, cache_read_tokens=2000, cache_write_tokens=1500, output_tokens=700)
+    wanted = calc_price(usage, model.removeprefix("openai/")).total_price
+    counts = Counts(input=prompt, cached=2000, written=1500, output=700)
+    assert listed_price(model).bill(counts).usd == pytest.approx(float(wanted))
+
+
+def test_retired_and_open_models_have_a_price_and_unknown_ones_none():
+    assert listed_price("o3-mini") == Price(input=1.1, cached=0.55, output=4.4)
+    assert listed_price("openai/gpt-oss-20b").cached < listed_price("gpt-oss-20b").input
+    assert listed_price("gpt-6-lunar") is None and listed_price("") is None
 
 
 def test_no_calls_cost_nothing():

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 from effort_router.core.config.base import Section, one_of
 from effort_router.core.ledger import Price
-from effort_router.core.llm.prices import listed_price
+from effort_router.core.llm.prices import SIMULATOR_PRICE, listed_price
 from effort_router.core.wire import APIS
 from effort_router.core.wire.api import Api
 
@@ -103,8 +103,9 @@ class Endpoint(Section):
 
     def price_of(self, level: Level | None = None) -> Price:
         model = (level and level.model) or self.model
-        listed = listed_price("gpt-oss-20b" if model == SIMULATED else model)
-        price = (level and level.price) or self.price or listed
+        price = (
+            (level and level.price) or self.price or (SIMULATOR_PRICE if model == SIMULATED else listed_price(model))
+        )
         if price is None:
             raise ValueError(f"no price is known for {model}: set price.input and price.output, in USD per million")
         return price

@@ -1,8 +1,14 @@
 """What models cost."""
 
-from effort_router.core.ledger import Price
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
 
-# From litellm 1.115.1's table (gpt-oss on Fireworks), and o3-mini's list price.
+from effort_router.core.ledger import LongPrice, Price
+
+SIMULATOR_PRICE = Price(input=0.07, cached=0.035, output=0.30)
+
+# The table of version 0.2, whose run directories do not store their prices.
 PRICES = {
     "gpt-oss-20b": Price(input=0.07, cached=0.035, output=0.30),
     "gpt-oss-120b": Price(input=0.15, cached=0.015, output=0.60),
@@ -14,8 +20,50 @@ PRICES = {
 
 
 def listed_price(model: str) -> Price | None:
-    """A publisher's prefix, as in `openai/gpt-5`, does not count."""
-    return PRICES.get(model.rpartition("/")[2])
+    """A publisher's prefix, as in `openai/gpt-6-luna`, does not count, and nor does a date at the end."""
+    return _in_table(model.rpartition("/")[2])
+
+
+@cache
+def _in_table(name: str) -> Price | None:
+    """From the table that comes with genai-prices. Nothing is downloaded."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    provider = None
+    if name.startswith("gpt-oss"):  # OpenAI does not sell it, so it has a host's price
+        name, provider = f"accounts/fireworks/models/{name}", "fireworks"
+    try:
+        _, model = get_snapshot().find_provider_model(name, None, provider, None)
+    except LookupError:
+        return None
+    # Some models are cheaper at some hours. A budget must allow for the dearest.
+    now = datetime.now(UTC)
+    by_hour = [_as_price(model.get_prices(now.replace(hour=hour))) for hour in range(24)]
+    return max(filter(None, by_hour), key=lambda price: price.output, default=None)
+
+
+def _as_price(listed: Any) -> Price | None:
+    """genai-prices gives each kind of token its own tiers, where a `Price` has one set of rates for each tier."""
+    names = {"input": "input_mtok", "cached": "cache_read_mtok", "written": "cache_write_mtok", "output": "output_mtok"}
+    rates = {ours: rate for ours, theirs in names.items() if (rate := vars(listed).get(theirs)) is not None}
+    if not {"input", "output"} <= rates.keys():
+        return None
+
+    def rates_above(tokens: int) -> dict[str, Any]:
+        return {name: _rate_above(rate, tokens) for name, rate in rates.items()}
+
+    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", [])}
+    long = None
+    for start in sorted(starts, reverse=True):
+        long = LongPrice(**rates_above(start), above=start, long=long)
+    return Price(**rates_above(0), long=long)
+
+
+def _rate_above(rate: Any, tokens: int) -> float:
+    if not hasattr(rate, "tiers"):
+        return float(rate)
+    reached = [tier.price for tier in rate.tiers if tier.start <= tokens]
+    return float(reached[-1] if reached else rate.base)
 
 
 QWEN3_PARAMETERS = 1_409_410_048  # Qwen3-1.7B without its embeddings
