@@ -17,6 +17,7 @@ Verdict = Literal["match", "wrong", "truncated", "failed", "unreadable"]
 class Sample:
     verdict: Verdict
     counts: Counts | None  # None where the call failed
+    thinking: int = 0  # characters
 
 
 Grid = list[list[Sample]]  # each level's samples at one step, in the order of their seeds

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from itertools import combinations
 from statistics import fmean, stdev
 from typing import TypeVar
 
-from effort_router.core.episode import Rules
+from effort_router.core.episode import Attempt, Rules
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import dollars
-from effort_router.core.progress import note
-from effort_router.core.records import Episode, Evidence
+from effort_router.core.progress import note, together
+from effort_router.core.records import Episode, Evidence, Task, Trajectory
+from effort_router.core.seeds import seed_of
+from effort_router.data_pipeline.failures import Failures
 from effort_router.data_pipeline.purchase import Purchase
 from effort_router.experiment.experiment import Experiment
+from effort_router.routers.fixed import FixedRouter
 
 T = TypeVar("T")
 Row = dict[str, Evidence]  # one task or step at every level
@@ -76,6 +80,22 @@ def check_levels_differ(experiment: Experiment, rows: Sequence[Row]) -> None:
     tokens = {level: [row[level].output_tokens or 0 for row in rows] for level in experiment.levels}
     truncated = sum(2 * each.truncated > each.samples for row in rows for each in row.values())
     _stop(experiment, no_effect(experiment.suite.rules, tokens, truncated))
+
+
+def check_effort(experiment: Experiment, tasks: Sequence[Task]) -> None:
+    """Plays a few live tasks at every level, and stops the run if the levels do not differ."""
+    failures = Failures("episodes", experiment.config.most_lost)
+    played = experiment.map(partial(play_levels, experiment, failures), tasks, "Checking that the levels differ")
+    failures.check()
+    check_levels_differ(experiment, list(filter(None, (row_of([x for x, _ in each]) for each in played))))
+
+
+async def play_levels(experiment: Experiment, failures: Failures, task: Task) -> list[tuple[Episode, Trajectory]]:
+    seed = seed_of(experiment.config.seed, "collect", 0)
+    played = await together(experiment.attempt(Attempt(task.id, x, FixedRouter(x), seed)) for x in experiment.levels)
+    for episode, _ in played:
+        failures.count(episode.error)
+    return played
 
 
 def _stop(experiment: Experiment, reason: str | None) -> None:
