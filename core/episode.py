@@ -21,6 +21,7 @@ class Outcome:
 
     messages: list[Message]
     success: float | None = None
+    history: list[Message] | None = None  # the whole next prompt, where the conversation does not simply grow
 
 
 class Environment(ABC):
@@ -49,7 +50,7 @@ class Decision:
 
 
 class Router(Protocol):
-    """Routes one conversation as it grows. `cached` is each level's cached prompt length, if known."""
+    """Routes one conversation as it grows, or is cut. `cached` is each level's cached prompt length, if known."""
 
     async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision: ...
 
@@ -118,7 +119,7 @@ async def run_episode(
                 break
 
             outcome = await environment.step(reply.message)
-            messages = [*messages, reply.message, *outcome.messages]
+            messages = outcome.history or [*messages, reply.message, *outcome.messages]
             if outcome.success is not None:
                 success, ending = outcome.success, "finished"
                 break

@@ -1,10 +1,10 @@
 """What the stages hand each other, as lines of JSONL."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from effort_router.core.ledger import Counts, Ledger
-from effort_router.core.messages import Message, Tool
+from effort_router.core.messages import Body, Message, Tool, action_positions
 
 Split = Literal["train", "validation", "test"]
 Ending = Literal["finished", "step_limit", "truncated", "too_long", "malformed", "crashed"]
@@ -18,11 +18,53 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Sent:
+    """How one step's request differed from the rest of its trajectory. None is no difference."""
+
+    history: list[int | Message] | None = None  # a number stands for that message of the trajectory
+    tools: list[Tool] | None = None
+    params: Body | None = None
+
+
+@dataclass(frozen=True)
 class Trajectory:
+    """A conversation, with each message once. A client may have sent less than all of it, or another branch."""
+
     task_id: str
     success: bool | None
     messages: list[Message]
     tools: list[Tool] = field(default_factory=list)
+    params: Body = field(default_factory=dict)  # that replay must send too, such as `tool_choice`
+    sent: dict[int, Sent] = field(default_factory=dict)  # by the message that the step wrote
+    context: list[int] = field(default_factory=list)  # assistant turns that are no steps, such as few-shot answers
+    steered: bool = False  # our own router chose some of its levels
+    ending: str | None = None  # why it ended, in the log's words
+
+    @property
+    def steps(self) -> list[int]:
+        """The messages that the agent's steps wrote."""
+        context = set(self.context)
+        return [at for at in action_positions(self.messages) if at not in context]
+
+    def history(self, at: int) -> list[Message]:
+        """The messages that were sent for the step that wrote message `at`."""
+        history = self.sent.get(at, Sent()).history
+        if history is None:
+            return self.messages[:at]
+        return [self.messages[each] if isinstance(each, int) else each for each in history]
+
+    def tools_at(self, at: int) -> list[Tool]:
+        tools = self.sent.get(at, Sent()).tools
+        return self.tools if tools is None else tools
+
+    def params_at(self, at: int) -> Body:
+        params = self.sent.get(at, Sent()).params
+        return self.params if params is None else params
+
+    def record(self) -> dict[str, Any]:
+        """For a file or a digest: without the optional fields that are empty."""
+        always = ("task_id", "success", "messages", "tools")
+        return {name: value for name, value in vars(self).items() if value or name in always}
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def collect(experiment: Experiment) -> None:
 
     write_json(experiment.dir.splits, ids)
     write_jsonl(experiment.dir.fixed_episodes, fixed)
-    write_jsonl(experiment.dir.trajectories, references)
+    write_jsonl(experiment.dir.trajectories, (each.record() for each in references))
 
 
 class _Sampler:

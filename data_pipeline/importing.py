@@ -21,7 +21,7 @@ def import_logs(sources: Sequence[str], out: Path, tools: Path | None) -> list[s
     logs = read_logs(sources, tools)
     episodes = logs.trajectories
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_jsonl(out, episodes)
+    write_jsonl(out, (each.record() for each in episodes))
 
     outcomes = Counter(each.success for each in episodes)
     lines = [

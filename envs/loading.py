@@ -4,8 +4,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from effort_router.core.config import Config
-from effort_router.core.seeds import digest_of
-from effort_router.envs.data.logs.references import read_references
+from effort_router.envs.data.logs.references import digest_of_references, read_references
 from effort_router.envs.suite import Suite
 
 
@@ -14,4 +13,6 @@ def load_suite(config: Config) -> Suite:
     if not config.collect.path:
         return suite
     references, notes = read_references(config.collect.path, config)
-    return replace(suite, references=references, notes=suite.notes + notes, digest=suite.digest + digest_of(references))
+    return replace(
+        suite, references=references, notes=suite.notes + notes, digest=suite.digest + digest_of_references(references)
+    )

@@ -21,7 +21,7 @@ class StepReplay(Environment):
         self._rates: list[float] = []
 
     async def start(self) -> tuple[list[Message], list[Tool]]:
-        return self._trajectory.messages[: self._steps[0].at], self._trajectory.tools
+        return self._trajectory.history(self._steps[0].at), self._trajectory.tools
 
     async def complete(self, request: Request) -> Reply:
         assert request.level
@@ -34,4 +34,4 @@ class StepReplay(Environment):
         done = len(self._rates)
         if done == len(self._steps):
             return Outcome([], success=fmean(self._rates))
-        return Outcome(self._trajectory.messages[self._steps[done - 1].at + 1 : self._steps[done].at])
+        return Outcome([], history=self._trajectory.history(self._steps[done].at))

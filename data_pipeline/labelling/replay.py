@@ -8,7 +8,7 @@ from effort_router.core.config import Config
 from effort_router.core.errors import Crash
 from effort_router.core.llm.client import Request
 from effort_router.core.llm.judge import Unreadable
-from effort_router.core.messages import action_positions, text_of
+from effort_router.core.messages import text_of
 from effort_router.core.progress import together
 from effort_router.core.records import Trajectory
 from effort_router.core.seeds import seed_of
@@ -38,7 +38,7 @@ def places_of(trajectory: Trajectory, matcher: Matcher) -> list[Place]:
     messages = trajectory.messages
     return [
         Place(trajectory, at)
-        for at in action_positions(messages)
+        for at in trajectory.steps
         if at and messages[at - 1]["role"] != "assistant" and any(x["role"] == "user" for x in messages[:at])
         if (messages[at].get("tool_calls") or text_of(messages[at]).strip()) and not matcher.only_thinks(messages[at])
     ]
@@ -83,12 +83,12 @@ class Replayer:
         trajectory, at = place.trajectory, place.at
         # These seeds are not collection's, so the reference sample counts in no match rate.
         seed = seed_of(self._config.seed, "replay", trajectory.task_id, at, k)
-        history, counts, reason = trajectory.messages[:at], None, None
+        history, counts, reason = trajectory.history(at), None, None
         verdict: Verdict
         try:
             for _ in range(MOST_THOUGHTS + 1):  # an agent may think first, and pays for that
                 reply = await self._models.backbone.complete(
-                    Request(history, seed, self._levels[level], trajectory.tools)
+                    Request(history, seed, self._levels[level], trajectory.tools_at(at), trajectory.params_at(at))
                 )
                 counts = (
                     replace(counts, output=(counts.output or 0) + (reply.counts.output or 0))

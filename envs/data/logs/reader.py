@@ -65,7 +65,7 @@ def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None) -> 
             instructions = text_of(each.messages[0]) if each.messages[0]["role"] == "system" else stem
             path, theirs = owners.setdefault(task_id, (paths[id(each)], instructions))
             task_id = task_id if path == paths[id(each)] or theirs == instructions else f"{stem}/{task_id}"
-        trajectories.append(Trajectory(task_id, each.success, each.messages, each.tools or supplied))
+        trajectories.append(Trajectory(task_id, each.success, each.messages, each.tools or supplied, each.params))
     counts = {
         "files hold no logs": strays,
         "requests continue a response that is not in the logs": orphans,

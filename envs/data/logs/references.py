@@ -45,6 +45,11 @@ def read_references(path: Path, config: Config) -> tuple[list[Trajectory], list[
     return references, logs.notes
 
 
+def digest_of_references(references: list[Trajectory]) -> str:
+    """How an episode ended changes no result."""
+    return digest_of([replace(each, ending=None).record() for each in references])
+
+
 def lacks_tools(trajectory: Trajectory) -> bool:
     return not trajectory.tools and any(message.get("tool_calls") for message in trajectory.messages)
 

@@ -6,9 +6,8 @@ from typing import ClassVar, Literal
 from effort_router.core.config import Config
 from effort_router.core.episode import Attempt
 from effort_router.core.records import Episode, Task, Trajectory
-from effort_router.core.seeds import digest_of
 from effort_router.core.splits import Splits
-from effort_router.envs.data.logs.references import read_references, task_of
+from effort_router.envs.data.logs.references import digest_of_references, read_references, task_of
 from effort_router.envs.suite import Run, Suite, check_real_backbone, for_backbone
 
 
@@ -32,4 +31,4 @@ def load(config: Config) -> Suite:
     check_real_backbone(config)
     references, notes = read_references(path, config)
     fields = for_backbone(config, path.name, [task_of(each) for each in references], notes=notes)
-    return LoggedSuite(**fields, references=references, digest=digest_of(references), bought_in="label")
+    return LoggedSuite(**fields, references=references, digest=digest_of_references(references), bought_in="label")
