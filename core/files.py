@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from io import BytesIO, TextIOWrapper
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 from zipfile import ZipFile
@@ -15,8 +16,12 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from effort_router.core.errors import UserError
+from effort_router.core.hub_ids import is_hub_id as is_hub_id
 
 T = TypeVar("T")
+
+DEEPEST = 100  # pydantic cannot write what is nested some 250 deep
+TOO_DEEP = f"it is nested too deeply, more than {DEEPEST} levels; flatten or remove that value"
 
 _NEXT = re.compile(r"[^\s,\ufeff]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -73,7 +78,9 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         except json.JSONDecodeError as error:
             raise refusal(f"{error.msg}: line {error.lineno}, column {error.colno}") from None
         except RecursionError:
-            raise refusal("it is nested too deeply") from None
+            raise UserError(f"{path}, line {line}: {TOO_DEEP}") from None
+        if text.count("{", start, end) + text.count("[", start, end) > DEEPEST and too_deep(value):
+            raise UserError(f"{path}, line {line}: {TOO_DEEP}")
         if not isinstance(value, dict):
             raise refusal(f"found a {type(value).__name__}")
         if _SURROGATE.search(text, start, end):  # perhaps half an emoji, where a logger cut a text short
@@ -83,10 +90,16 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         raise refusal("the list is never closed, so the file may be cut short")
 
 
-def is_hub_id(source: str) -> bool:
-    """`owner/name`, with no local folder called `owner`. So a mistyped path is not sent to the Hub."""
-    shaped = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not re.search(r"\.(jsonl?|csv|parquet)$", source)
-    return bool(shaped) and not Path(source).parent.exists()
+def too_deep(value: Any) -> bool:
+    """Whether lists and objects are nested more than `DEEPEST` deep."""
+    layer = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST):
+        if not layer:
+            return False
+        inside = (each.values() if isinstance(each, dict) else each for each in layer)
+        # By identity, since YAML can put one object in many places.
+        layer = list({id(x): x for x in chain.from_iterable(inside) if isinstance(x, (dict, list))}.values())
+    return bool(layer)
 
 
 @cache
@@ -122,16 +135,31 @@ def read_json(path: Path, kind: type[T]) -> T:
         return parse(kind, json.loads(read_text(path)), str(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise UserError(f"{path}: {TOO_DEEP}") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write a file or a folder, which becomes `path` only once it is complete."""
     partial = path.with_name(f"{path.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    yield partial
+    _remove(partial)
+    try:
+        yield partial
+    except BaseException as error:
+        _remove(partial)
+        if isinstance(error, OSError) and error.errno and not error.filename:
+            error.filename = str(path)
+        raise
     shutil.rmtree(path, ignore_errors=True)
     partial.replace(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Progress bars and notes, on standard error, and concurrent work under a bar."""
+"""All that is printed: results on standard output, notes and bars on standard error, and work under a bar."""
 
 import asyncio
 import os
@@ -8,6 +8,8 @@ from typing import TypeVar, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from effort_router.core.terminal import harmless
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +23,12 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False, quie
 
 
 def note(text: str) -> None:
-    _console.print(text, soft_wrap=True)
+    _console.print(harmless(text), soft_wrap=True)
+
+
+def show(*lines: str) -> None:
+    """To standard output."""
+    print(harmless("\n".join(lines)), flush=True)
 
 
 @contextmanager
@@ -32,7 +39,7 @@ def bar(title: str | None, total: int) -> Iterator[Callable[[], None]]:
         return
     columns = TextColumn("{task.description:<32}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=_console, refresh_per_second=4, redirect_stdout=False) as progress:
-        task = progress.add_task(title, total=total)
+        task = progress.add_task(harmless(title), total=total)
         yield lambda: progress.advance(task)
 
 

@@ -2,12 +2,22 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from effort_router.core.hub_ids import is_hub_id
+
+
+def _stays_local(typed: Any) -> Any:
+    """`Path` would drop the `./` or the last `/` that shows `./one/two` to be no id on the Hub."""
+    if isinstance(typed, str) and str(Path(typed)) != typed and is_hub_id(str(Path(typed))):
+        return Path(typed).absolute()
+    return typed
+
 
 Share = Annotated[float, Field(gt=0, lt=1)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+UserPath = Annotated[Path, BeforeValidator(_stays_local), AfterValidator(Path.expanduser)]
 
 
 class Section(BaseModel):

@@ -11,7 +11,7 @@ import numpy as np
 
 from effort_router.core.config import Config
 from effort_router.core.ledger import Counts, Price
-from effort_router.core.messages import line_of
+from effort_router.core.messages import Message, Tool, line_of
 from effort_router.core.records import Trajectory
 from effort_router.data_pipeline.labelling.replay import matcher_of, places_of
 from effort_router.envs.loading import load_suite
@@ -42,15 +42,23 @@ def _call_usd(prices: Sequence[Price], prompt: float, outputs: tuple[int, int]) 
     return np.array([price.bill(Counts(input=prompt, output=x)).usd for price, x in zip(prices, tokens, strict=True)])
 
 
+def _lengths(tools: list[Tool], messages: list[Message]) -> np.ndarray:
+    """A prompt's characters before each message, and after the last."""
+    return np.cumsum([len(json.dumps(tools)), *(len(line_of(message)) for message in messages)])
+
+
 def _shape(references: list[Trajectory], config: Config, suite: Suite) -> tuple[float, float, float]:
     """Steps a trajectory, prompt tokens a step, and the share of steps that are messages."""
     if not references:
         return min(STEPS, suite.rules.max_steps), PROMPT_TOKENS, WORDED_SHARE
     matcher, prompts, worded = matcher_of(config, suite), [], 0
     for each in references:
-        lengths = np.cumsum([len(json.dumps(each.tools)), *(len(line_of(message)) for message in each.messages)])
+        lengths = _lengths(each.tools, each.messages)
         places = places_of(each, matcher)
-        prompts += [lengths[place.at] / CHARACTERS_PER_TOKEN for place in places]
+        for at in (place.at for place in places):
+            # A step of a log may have been sent less than all that came before it.
+            length = _lengths(each.tools_at(at), each.history(at))[-1] if at in each.sent else lengths[at]
+            prompts.append(length / CHARACTERS_PER_TOKEN)
         worded += sum(not each.messages[place.at].get("tool_calls") for place in places)
     return len(prompts) / len(references), fmean(prompts or [0]), worded / max(len(prompts), 1)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from effort_router.core.config.training import RouterConfig
 from effort_router.core.errors import UserError
-from effort_router.core.files import is_hub_id, read_json
+from effort_router.core.files import read_json
+from effort_router.core.hub_ids import HOW_TO_INSIST, has_hub_shape, is_hub_id
 from effort_router.routers.learned.routing import FILE, FORMAT, Routing
 
 # Full causal attention with the usual scaling, which is what `attention.py` computes.
@@ -57,7 +58,9 @@ def _find(source: str | Path, name: str, what: str) -> Path:
             raise UserError(f"{source} is not a {what}: it has no {name}")
         return folder / name
     if isinstance(source, Path) or not is_hub_id(source):
-        raise UserError(f"there is no {what} at {source}")
+        insist = f". {HOW_TO_INSIST}" if isinstance(source, str) and has_hub_shape(source) else ""
+        looked_in = "" if folder.is_absolute() else f" (from {Path.cwd()})"
+        raise UserError(f"there is no {what} at {source}{looked_in}{insist}")
 
     from huggingface_hub import hf_hub_download
 

@@ -16,7 +16,8 @@ from effort_router.core.config import Config
 from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json
-from effort_router.core.progress import note
+from effort_router.core.hub_ids import has_hub_shape, is_hub_id
+from effort_router.core.progress import note, show
 from effort_router.core.text import public, public_copy
 from effort_router.routers.learned.routing import FILE, Routing
 from effort_router.routers.learned.sources import find_checkpoint
@@ -30,7 +31,6 @@ AS_THEY_ARE = re.compile(
 )
 # Where the base model's files lay, and code of its own that a loader might offer to run.
 LEFT_OUT = re.compile(r".*name_or_path|.*_file|.*_dir|auto_map")
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Progress:
 
 
 def publish(run_dir: Path, repo_id: str, options: Options, read_findings: Callable[[Path], Findings]) -> None:
-    if not HUB_ID.fullmatch(repo_id):
+    if not has_hub_shape(repo_id):
         raise UserError(f"{repo_id} is not a repository id such as your-name/my-router")
     stage, source, results = _choose(run_dir.expanduser(), options.stage, read_findings)
     config = load_config(str(run_dir.expanduser() / "config.yaml"), [])
@@ -66,7 +66,7 @@ def publish(run_dir: Path, repo_id: str, options: Options, read_findings: Callab
     files |= {FILE: to_json(routing, indent=2), CARD: card.encode()}
 
     if options.dry_run:
-        print(card)
+        show(card)
         note(f"Nothing was uploaded. The files are {', '.join(sorted(files))}.")
         return
     with _hub_errors():
@@ -110,7 +110,7 @@ def _checkpoint_files(folder: Path) -> dict[str, Path | bytes]:
 
 def _base_on_hub(hub: HfApi, base: str) -> tuple[str, str | None]:
     """The base model's id and licence. A folder can look like an id, so the Hub is asked whether it knows it."""
-    if not HUB_ID.fullmatch(base) or Path(base).exists():
+    if not is_hub_id(base):
         return LOCAL_BASE, None
     try:
         card = hub.model_info(base).card_data
