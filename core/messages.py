@@ -9,19 +9,22 @@ Message = dict[str, Any]
 Tool = dict[str, Any]
 Body = dict[str, Any]  # of a request or a reply, in any API
 
+THINKING_PARTS = ("thinking", "redacted_thinking", "reasoning")
+
 
 def text_of(message: Message) -> str:
-    """A message's text, with a placeholder for each part that is not text."""
+    """A message's text, with a placeholder for each part that is not text. Thinking is left out."""
     content = message.get("content") or ""
     if isinstance(content, str):
         return content
-    return "\n".join(part["text"] if part.get("text") is not None else f"[{part['type']}]" for part in content)
+    parts = (part for part in content if part.get("type") not in THINKING_PARTS)
+    return "\n".join(part["text"] if part.get("text") is not None else f"[{part['type']}]" for part in parts)
 
 
 def calls_of(message: Message) -> list[tuple[str, str]]:
-    """The name and JSON arguments of each tool call."""
-    functions = [call["function"] for call in message.get("tool_calls") or []]
-    return [(function["name"], _as_json(function.get("arguments", ""))) for function in functions]
+    """The name and JSON arguments of each tool call. A custom tool's arguments are free text."""
+    called = [call.get("custom") or call["function"] for call in message.get("tool_calls") or []]
+    return [(each["name"], _as_json(each.get("arguments", each.get("input", "")))) for each in called]
 
 
 def _as_json(arguments: Any) -> str:
@@ -30,6 +33,10 @@ def _as_json(arguments: Any) -> str:
 
 def tool_call(id: str, name: str, arguments: Any) -> dict[str, Any]:
     return {"id": id, "type": "function", "function": {"name": name, "arguments": _as_json(arguments)}}
+
+
+def custom_call(id: str, name: str, text: str) -> dict[str, Any]:
+    return {"id": id, "type": "custom", "custom": {"name": name, "input": text}}
 
 
 def line_of(message: Message) -> str:
@@ -62,10 +69,14 @@ class _Call(BaseModel):
     function: _Function
 
 
+class _CustomCall(BaseModel):
+    custom: _Function
+
+
 class _Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[_Part] | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_Call | _CustomCall] | None = None
 
 
 def _checked(message: Message) -> Message:

@@ -22,7 +22,11 @@ class PrefixCaches:
 
         A server's cache is also warmed by other attempts at the same task, which no deployment would have.
         """
-        return counts if counts.cached is None else replace(counts, cached=min(counts.cached, self.lengths[level]))
+        if counts.cached is None:
+            return counts
+        cached = min(counts.cached, self.lengths[level])
+        written = None if counts.written is None else counts.written + counts.cached - cached
+        return replace(counts, cached=cached, written=written)
 
 
 def switching_usd(cached: Sequence[float], prices: Sequence[Price], step: int, mean_steps: float) -> list[float]:
@@ -35,7 +39,8 @@ def switching_usd(cached: Sequence[float], prices: Sequence[Price], step: int, m
         return [0.0] * len(prices)
     remaining = max(mean_steps - step, mean_steps / 3, 1)
     warmest = max(cached)
+    rates = [price.for_prompt(warmest) for price in prices]
     return [
-        (warmest - length) * (price.input - price.cached_input) / MILLION / remaining
-        for length, price in zip(cached, prices, strict=True)
+        (warmest - length) * (rate.written_input - rate.cached_input) / MILLION / remaining
+        for length, rate in zip(cached, rates, strict=True)
     ]

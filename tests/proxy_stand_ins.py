@@ -14,7 +14,7 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from effort_router.cli.main import app as commands
 from effort_router.core.messages import text_of
-from effort_router.core.wire.responses import messages_of
+from effort_router.core.wire.items import messages_of
 from effort_router.serving.serve import opened
 from effort_router.serving.server import listening
 from effort_router.serving.settings import Settings

@@ -1,6 +1,6 @@
 """The model client: requests in chat form out, in the endpoint's API, and replies with their counts back."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,7 +8,9 @@ from effort_router.core.config.models import Endpoint, Level
 from effort_router.core.messages import Body, Message, Tool
 from effort_router.core.wire import parse_reply
 from effort_router.core.wire.api import Reply
+from effort_router.core.wire.levels import effort_of
 from effort_router.core.wire.params import with_params
+from effort_router.core.wire.updates import with_updates
 
 Transport = Callable[[Body], Awaitable[Body]]
 
@@ -20,6 +22,7 @@ class Request:
     level: Level | None = None
     tools: list[Tool] = field(default_factory=list)
     params: Body = field(default_factory=dict)
+    earlier: Sequence[Level] = ()  # the levels of the model's latest turns, where this one may be set by an update
 
 
 class ModelClient(Protocol):
@@ -29,10 +32,13 @@ class ModelClient(Protocol):
 def request_body(endpoint: Endpoint, request: Request) -> Body:
     level = request.level
     model = (level and level.model) or endpoint.model
-    body = endpoint.speaks.request(request.messages, request.tools, request.seed)
+    body = endpoint.speaks.request(request.messages, request.tools, request.seed, model)
     defaults = {"model": model, "max_completion_tokens": endpoint.max_output_tokens}
     for params in (defaults, endpoint.params, level.params if level else {}, request.params):
         body = with_params(body, endpoint.speaks.named(params))
+    if level and request.earlier:
+        efforts = [effort_of(each.params) or "" for each in (*request.earlier, level)]
+        body = with_updates(endpoint.speaks, body, efforts)
     return body
 
 

@@ -1,11 +1,13 @@
 """What goes over the wire, with a module for each API. The client, the proxy and the log readers all come here."""
 
 from effort_router.core.messages import Body
+from effort_router.core.wire.anthropic import Messages
 from effort_router.core.wire.api import Api, Reply
 from effort_router.core.wire.chat import Chat
 from effort_router.core.wire.responses import Responses
 
-APIS: dict[str, Api] = {api.name: api for api in (Chat(), Responses())}
+# A body is taken for the first API that knows it, so Messages comes before Chat, which it resembles.
+APIS: dict[str, Api] = {api.name: api for api in (Messages(), Chat(), Responses())}
 
 
 def parse_reply(response: Body) -> Reply:

@@ -11,6 +11,8 @@ def without_markers(message: Message) -> Message:
     """Cleans tool names, and turns channels left in the text into the reply and the calls that they stand for."""
     calls = [
         {**call, "function": {**call["function"], "name": _tool_name(call["function"]["name"])}}
+        if call.get("function")
+        else call
         for call in message.get("tool_calls") or []
     ]
     content = message.get("content")

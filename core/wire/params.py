@@ -7,12 +7,16 @@ from effort_router.core.messages import Body
 
 Place = tuple[str, ...]  # of a value in a request
 
-# OpenAI's Chat, then Responses and OpenRouter, then llama.cpp.
+# OpenAI's Chat, then Responses and OpenRouter, then Anthropic, then llama.cpp.
 EFFORT_PLACES: list[Place] = [
     ("reasoning_effort",),
     ("reasoning", "effort"),
+    ("output_config", "effort"),
     ("chat_template_kwargs", "reasoning_effort"),
 ]
+LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
+# These replace what was there, and a null inside one, as in a schema, is sent.
+WHOLE = ("tool_choice", "response_format", "format")
 
 
 def with_params(body: Body, params: Body) -> Body:
@@ -24,7 +28,7 @@ def with_params(body: Body, params: Body) -> Body:
 
 def leaves(params: Body, above: Place = ()) -> Iterator[tuple[Place, Any]]:
     for key, value in params.items():
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict) and value and key not in WHOLE:
             yield from leaves(value, (*above, key))
         else:
             yield (*above, key), value

@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Literal
 
 from effort_router.core.config import Config
@@ -14,7 +13,7 @@ from effort_router.core.llm.budget import LEAST_OUTPUT_TOKENS, LIMITS, OverBudge
 from effort_router.core.llm.client import Request
 from effort_router.core.progress import together
 from effort_router.core.wire.api import Reply
-from effort_router.data_pipeline.preflight.pilot import lookalikes, no_effect
+from effort_router.data_pipeline.preflight.effect import Signs, lookalikes, mean_lengths, no_effect
 from effort_router.envs.suite import rules_of
 from effort_router.experiment.models import RunModels
 from effort_router.experiment.run_dir import RunDir
@@ -75,13 +74,12 @@ async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]
         if all(getattr(reply.counts, count) is None for reply in every):
             yield Finding("note", f"no {count} tokens are reported, {meaning}")
 
-    tokens = {name: [reply.counts.output or 0 for reply in each] for name, each in replies.items()}
-    if reason := no_effect(rules, tokens, sum(reply.truncated for reply in every)):
+    signs = {name: list(map(Signs.of, each)) for name, each in replies.items()}
+    if reason := no_effect(rules, signs):
         yield Finding("problem", reason)
     else:
-        means = ", ".join(f"{name} {fmean(each):,.0f}" for name, each in tokens.items())
-        yield Finding("ok", f"the levels differ: mean output tokens are {means}")
-        for first, second in lookalikes(rules, tokens):
+        yield Finding("ok", f"the levels differ: {mean_lengths(signs)}")
+        for first, second in lookalikes(rules, signs):
             yield Finding("note", f"{first} and {second} could not be told apart; one of them may do")
 
     long = _asking("Count from 1 to 200.")

@@ -4,10 +4,14 @@ import json
 from collections import Counter
 from typing import Any
 
-from effort_router.core.messages import Message, Tool, text_of, tool_call
+from effort_router.core.messages import Message, Tool, custom_call, text_of, tool_call
+from effort_router.core.wire.api import NATIVE, REASONING, SENT_BACK, UPDATE, Item
 from effort_router.core.wire.harmony import without_markers
+from effort_router.core.wire.tools import chat_tool
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
+# A tool's result that is a list of anything else is data.
+RESULT_PARTS = {"text", "image_url", "input_image", "input_file", "document", "search_result", "tool_reference"}
 
 
 def decoded(value: Any) -> Any:
@@ -16,35 +20,66 @@ def decoded(value: Any) -> Any:
 
 
 def clean_messages(logged: list[Message]) -> list[Message]:
-    """Keeps only what was said and called. Every call gets an id of its own, and every result its call's."""
+    """Keeps only what was said, thought and called. Every call gets an id of its own, and every result its call's.
+
+    An update of the effort is left out, since it would win over the level that a step is replayed at.
+    """
     messages: list[Message] = []
     uses: Counter[str] = Counter()
     waiting: list[tuple[str | None, str]] = []  # the last turn's unanswered calls: their ids in the log, and ours
+    keep_ids = any(NATIVE in message for message in logged)  # an API's own items name them too
     for number, message in enumerate(logged, start=1):
         role = str(message["role"]).strip().lower().replace("function", "tool")
         if role not in ROLES:
             raise ValueError(f"message {number} has a role other than {', '.join(ROLES)}")
         content = _content(message.get("content"), role)
+        native = {NATIVE: message[NATIVE]} if message.get(NATIVE) else {}
         if role == "tool":
             if not waiting:
                 raise ValueError(f"message {number} is a tool's result, but no call is waiting for one")
             named = message.get("tool_call_id") or message.get("id")
             _, ours = waiting.pop(next((at for at, (theirs, _) in enumerate(waiting) if theirs == named), 0))
-            messages.append({"role": role, "tool_call_id": ours, "content": content or ""})
+            messages.append({"role": role, "tool_call_id": ours, "content": content or "", **native})
         elif role == "assistant":
             calls, waiting = [], []
             for call in decoded(message.get("tool_calls")) or filter(None, [message.get("function_call")]):
-                function, name = call.get("function") or call, str(call.get("id") or "call")
-                while uses[ours := f"{name}_{uses[name]}" if uses[name] else name]:
-                    uses[name] += 1
-                uses[ours] += 1
-                calls.append(tool_call(ours, function["name"], function.get("arguments") or "{}"))
+                name = str(call.get("id") or "call")
+                ours = name if keep_ids else _unused(name, uses)
+                calls.append(_call(call, ours))
                 waiting.append((call.get("id"), ours))
-            turn = {"role": role, "content": content or (None if calls else "")}
+            turn = {"role": role, "content": content or (None if calls else ""), **_sent_back(message)}
             messages.append(without_markers(turn | ({"tool_calls": calls} if calls else {})))
-        else:
-            messages.append({"role": role, "content": content or ""})
+        elif content or native or UPDATE not in message:
+            messages.append({"role": role, "content": content or "", **native})
     return messages
+
+
+def _unused(name: str, uses: Counter[str]) -> str:
+    while uses[ours := f"{name}_{uses[name]}" if uses[name] else name]:
+        uses[name] += 1
+    uses[ours] += 1
+    return ours
+
+
+def _call(logged: Item, id: str) -> Item:
+    if custom := logged.get("custom"):
+        return custom_call(id, custom["name"], custom.get("input") or "")
+    function = logged.get("function") or logged
+    signature = {"extra_content": logged["extra_content"]} if logged.get("extra_content") else {}  # Gemini's
+    return tool_call(id, function["name"], function.get("arguments") or "{}") | signature
+
+
+def _sent_back(message: Message) -> Message:
+    """Its reasoning, but for items that only name reasoning on the server, which a replay cannot count on."""
+
+    def self_contained(items: list[Item]) -> list[Item]:
+        return [x for x in items if x.get("type") != "reasoning" or x.get("encrypted_content") or x.get("content")]
+
+    kept = {key: message.get(key) for key in SENT_BACK}
+    kept[REASONING] = self_contained(message.get(REASONING) or [])
+    if native := message.get(NATIVE):
+        kept[NATIVE] = native | {"items": self_contained(native["items"])}
+    return {key: value for key, value in kept.items() if value}
 
 
 def _content(content: Any, role: str) -> Any:
@@ -53,19 +88,12 @@ def _content(content: Any, role: str) -> Any:
     are_parts = isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content)
     kinds = {part["type"] for part in content} if are_parts else set()
     if kinds & {"tool_use", "tool_result"}:
-        raise ValueError("its tool calls are in Anthropic's form; convert them to OpenAI's")
-    if not are_parts or (role == "tool" and kinds != {"text"}):
+        raise ValueError("its tool calls are partly in Anthropic's form and partly in OpenAI's")
+    if not are_parts or (role == "tool" and not (kinds and kinds <= RESULT_PARTS)):
         return json.dumps(content, ensure_ascii=False)
     text = text_of({"content": content})
     return text if kinds <= {"text"} else content
 
 
 def clean_tools(logged: Any) -> list[Tool]:
-    """Function schemas in chat form, from that form, Responses' flat one or bare functions."""
-    tools = []
-    for tool in decoded(logged) or []:
-        function = tool.get("function") or tool
-        if tool.get("type", "function") == "function":  # a provider's own tools cannot be replayed
-            schema = {key: function[key] for key in ("description", "parameters", "strict") if function.get(key)}
-            tools.append({"type": "function", "function": {"name": function["name"], **schema}})
-    return tools
+    return [chat_tool(tool) for tool in decoded(logged) or []]

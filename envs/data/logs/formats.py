@@ -1,4 +1,4 @@
-"""The log formats, each recognised by its keys. Only conversations, tools and outcomes are taken from them.
+"""The log formats, each recognised by its keys. Only conversations, tools, outcomes and a few parameters are taken.
 
 Everything else stays behind, such as τ²-bench's `info`, which can hold API keys, and τ-bench's, which holds answers.
 """
@@ -9,12 +9,27 @@ from typing import Any
 
 from effort_router.core.messages import Body, Message, text_of
 from effort_router.core.wire import APIS, parse_reply
+from effort_router.core.wire.api import Api
+from effort_router.core.wire.levels import asked_in
+from effort_router.core.wire.obstacles import unroutable
+from effort_router.core.wire.updates import update_in_force
 from effort_router.envs.data.logs.chat import decoded
 
 Record = dict[str, Any]
 
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
 OUTCOMES = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+DEFAULTS = {
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "response_format": {"type": "text"},
+    "verbosity": "medium",
+}
+# The proxy's own reasons for sending a request as it came.
+NOT_ROUTED = {
+    "refused": "were refused at the router's level",
+    "cut_off": "used up their token limit at the router's level",
+}
 WEB_INSTRUCTIONS = (
     "You operate a web browser to reach an objective. Each page is shown as an accessibility tree with numbered "
     "elements. Call `act` with one action at a time: click [id], type [id] [text] [1 to press Enter, else 0], go_back, "
@@ -41,6 +56,11 @@ class Logged:
     params: Body = field(default_factory=dict)  # that the request had and replay must send too
     steered: bool = False  # our own router chose this request's level
     ending: str | None = None  # why the episode ended, in the log's words
+    asked: Body = field(default_factory=dict)  # the request's model and effort, for `find_level`
+    unroutable: str | None = None  # why the proxy would leave this request as it is
+    api: str | None = None  # the name of the request's
+    answered: bool = False  # the last message is this request's logged reply
+    conversation: str | None = None  # the log's own name for it
 
 
 def recognise(record: Record) -> Iterator[Logged]:
@@ -65,6 +85,11 @@ def _id(record: Record) -> Any:
     return next((record[key] for key in ("task_id", "conversation_id", "id") if record.get(key) is not None), None)
 
 
+def _conversation(record: Record) -> str | None:
+    names = (record.get(key) for key in ("conversation", "conversation_id", "thread_id"))
+    return next((str(name) for name in names if isinstance(name, str | int) and name != ""), None)
+
+
 def _outcome(record: Record) -> bool | None:
     if (said := str(record.get("success")).strip().lower()) not in ("none", ""):
         if said not in OUTCOMES:
@@ -78,37 +103,68 @@ def _outcome(record: Record) -> bool | None:
 def _request(request: Record, record: Record) -> Iterator[Logged]:
     """A whole conversation, or one request of any API, with its response if that was logged."""
     request = decoded(request.get("body")) or request
-    api = next((api for api in APIS.values() if api.is_request(request)), None)
+    response = _response_in(record)
+    api = _api_of(request, response)
     # Alone, a key such as `input` is as likely to be a table's column.
     has_reply = isinstance(record.get("response") or record.get("output"), dict | list)
     if api is None or (record is request and "messages" not in record and not has_reply):
         return
     tools = request.get("tools") or request.get("functions")
     logged = Logged(api.title, list(decoded(api.messages_in(request))), tools, success=_outcome(record))
-    logged.continues = api.continues(request)
-    is_reply = any(each.is_reply(record) for each in APIS.values())
-    response = record.get("response", record if is_reply else None)
-    if isinstance(response, str) and not response.lstrip().startswith("{"):
-        response = {"role": "assistant", "content": response}
-    if response := decoded(response):
-        _add_reply(logged, decoded(response.get("body")) or response)
+    logged.api, logged.continues, logged.conversation = api.name, api.continues(request), _conversation(record)
+    logged.params = _params(api, request)
+    logged.asked = asked_in(request, update_in_force(api, logged.messages))
+    logged.steered = record.get("arm") == "routed" and bool(record.get("decided")) and not record.get("fallback")
+    if not record.get("updated"):  # or the updates in the conversation are the proxy's own
+        logged.unroutable = NOT_ROUTED.get(str(record.get("fallback"))) or unroutable(api, request, logged.messages)
+    if response:
+        said, logged.response_id = _reply_in(response, streamed=bool(request.get("stream")))
+        logged.messages += said
+        logged.answered = bool(said)
         logged.task_id = record.get("task_id")  # any other id is the request's
     else:
         logged.task_id = _id(record)
     yield logged
 
 
-def _add_reply(logged: Logged, response: Record) -> None:
-    if response.get("role") == "assistant":
-        logged.messages.append(response)
-        return
+def _response_in(record: Record) -> Record | None:
+    is_reply = any(api.is_reply(record) for api in APIS.values())
+    response = record.get("response", record if is_reply else None)
+    if isinstance(response, str) and not response.lstrip().startswith("{"):
+        return {"role": "assistant", "content": response}
+    response = decoded(response)
+    return (decoded(response.get("body")) or response) if isinstance(response, dict) else None
+
+
+def _api_of(request: Record, response: Record | None) -> Api | None:
+    """A plain request is the same in Chat and in Messages, and then its reply tells them apart."""
+    for api in APIS.values():
+        if response and api.is_reply(response) and isinstance(request.get(api.conversation_key), list):
+            return api
+    return next((api for api in APIS.values() if api.is_request(request)), None)
+
+
+def _params(api: Api, request: Record) -> Body:
+    params = {key: value for key, value in api.shaping(request).items() if value not in (None, DEFAULTS[key])}
+    if not request.get("tools"):
+        params.pop("tool_choice", None)
+        params.pop("parallel_tool_calls", None)
+    is_stored = api.name == "responses" and (request.get("conversation") or request.get("prompt"))
+    return params | ({"stored": True} if is_stored else {})
+
+
+def _reply_in(response: Record, streamed: bool) -> tuple[list[Message], str | None]:
+    """The reply, if it is whole, and its id. A request that failed still shows the conversation up to it."""
     try:
         reply = parse_reply(response)
-    except ValueError:  # a request that failed still shows the conversation up to it
-        return
-    if reply.response.get("choices") or reply.response.get("output"):
-        logged.messages += [] if reply.truncated else [reply.message]
-        logged.response_id = response.get("id")
+    except ValueError:
+        alone = {"messages": [response]}  # some logs keep only the message
+        api = _api_of(alone, None) if response.get("role") == "assistant" else None
+        return api.messages_in(alone) if api else [], None
+    if not any(response.get(key) for key in ("choices", "output", "content")):
+        return [], None
+    broke_off = streamed and reply.ended is None
+    return [] if reply.truncated or reply.lost or broke_off else [reply.message], response.get("id")
 
 
 def _tau2(results: Record) -> Iterator[Logged]:
@@ -124,7 +180,8 @@ def _tau2(results: Record) -> Iterator[Logged]:
         seen = seen[1:] if seen and seen[0]["role"] == "assistant" else seen
         policy = simulation.get("policy") or environment.get("policy")
         messages = [{"role": "system", "content": policy}] * bool(policy) + seen
-        yield Logged("τ²-bench", messages, tools, simulation["task_id"], _outcome(simulation.get("reward_info") or {}))
+        success, ending = _outcome(simulation.get("reward_info") or {}), simulation.get("termination_reason")
+        yield Logged("τ²-bench", messages, tools, simulation["task_id"], success, ending=ending)
 
 
 def _sharegpt(record: Record) -> Logged:
