@@ -8,7 +8,6 @@ _TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning|scratchpad)"
 _OPENS = rf"<{_TAG}>|\[THINK\]|◁think▷|<\|begin_of_thought\|>"
 _CLOSES = rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>"
 _MARK = re.compile(rf"({_OPENS})|{_CLOSES}", re.IGNORECASE)
-_PARTS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "thought")
 
 
 def without_thinking(text: str) -> str:
@@ -24,7 +23,7 @@ def without_thinking(text: str) -> str:
 def answer_of(message: Message) -> str:
     content = message.get("content")
     if isinstance(content, list):
-        content = [part for part in content if part["type"] not in _PARTS and not part.get("thought")]
+        content = [part for part in content if part["type"] != "reasoning_text" and not part.get("thought")]
     return without_thinking(text_of({"content": content}))
 
 

@@ -6,9 +6,10 @@ from itertools import accumulate
 from effort_router.core.errors import Crash
 from effort_router.core.files import write_jsonl
 from effort_router.core.llm.client import ModelClient, Request
-from effort_router.core.messages import Message, text_of, transcript
-from effort_router.core.records import Rationale, Step
+from effort_router.core.messages import transcript
+from effort_router.core.records import Rationale, Step, Trajectory
 from effort_router.core.seeds import seed_of
+from effort_router.core.thinking import answer_of
 from effort_router.data_pipeline.failures import Failures
 from effort_router.data_pipeline.labelled import read_labelled
 from effort_router.data_pipeline.leaks import leaks
@@ -48,14 +49,14 @@ def evidence_rationale(step: Step, level: str) -> str:
 
 def shortened(text: str) -> str:
     """As many whole sentences as the limits allow."""
-    sentences = re.split(r"(?<=[.!?]) |(?<=[\u3002\uff01\uff1f]) ?", " ".join(text.rpartition("</think>")[2].split()))
+    sentences = re.split(r"(?<=[.!?]) |(?<=[\u3002\uff01\uff1f]) ?", " ".join(text.split()))
     words = accumulate(len(sentence.split()) for sentence in sentences[:MOST_SENTENCES])
     return " ".join(sentences[: sum(count <= MOST_WORDS for count in words)]).strip()
 
 
-async def teacher_rationale(teacher: ModelClient, messages: list[Message], step: Step, level: str) -> str:
+async def teacher_rationale(teacher: ModelClient, trajectory: Trajectory, step: Step, level: str) -> str:
     """The teacher never sees the reference action, but can guess it. Raises `Crash` if no try is fit to train on."""
-    history = messages[: step.at]
+    history, actions = trajectory.history(step.at), trajectory.messages[step.at : step.at + 1]
     rates = ", ".join(f"{name} {each.match_rate:.0%}" for name, each in step.evidence.items())
     prompt = f"{transcript(history)[-TEACHER_CHARACTERS:]}\n\n---\nRight in trials: {rates}.\nChosen effort: {level}."
     asked = [{"role": "system", "content": TEACHER_INSTRUCTIONS}, {"role": "user", "content": prompt}]
@@ -63,10 +64,10 @@ async def teacher_rationale(teacher: ModelClient, messages: list[Message], step:
         reply = await teacher.complete(Request(asked, seed_of("teacher", step.task_id, step.at, attempt)))
         if reply.truncated:
             raise Crash("the teacher hit its max_output_tokens")
-        text = shortened(text_of(reply.message))
-        if text and not any(leaks(text, action, history) for action in messages[step.at : step.at + 1]):
+        text = shortened(answer_of(reply.message))
+        if text and not any(leaks(text, action, history) for action in actions):
             return text
-        asked = [*asked, {"role": "assistant", "content": text_of(reply.message)}, {"role": "user", "content": AGAIN}]
+        asked = [*asked, {"role": "assistant", "content": answer_of(reply.message)}, {"role": "user", "content": AGAIN}]
     raise Crash(f"all {TRIES} of the teacher's tries were empty, too long or gave the action away")
 
 
@@ -79,11 +80,11 @@ def write_rationales(experiment: Experiment) -> None:
     teacher = experiment.models.connect(config.teacher) if config.teacher else None
     failures = Failures("teacher rationales", config.most_lost)
 
-    async def explain(item: tuple[list[Message], Step, str]) -> Rationale:
-        messages, step, level = item
+    async def explain(item: tuple[Step, str]) -> Rationale:
+        step, level = item
         if teacher:
             try:
-                text = await teacher_rationale(teacher, messages, step, level)
+                text = await teacher_rationale(teacher, experiment.labelled[step.task_id][0], step, level)
             except Crash as crash:
                 failures.count(str(crash))
             else:
@@ -92,7 +93,7 @@ def write_rationales(experiment: Experiment) -> None:
         return Rationale(step.task_id, step.at, level, evidence_rationale(step, level), "evidence")
 
     items = [
-        (episode.messages, step, level)
+        (step, level)
         for episode in labelled.episodes["train"]
         for step in episode.steps
         if (level := TARGETS[config.objective.target].taught_level(step, labelled.objective))

@@ -46,7 +46,8 @@ def scripted(**scripts):
 
     with serving(app) as url:
         yield (
-            [
+            ["budget_usd=1000"]
+            + [
                 x
                 for role in scripts
                 for x in (f"{role}.model={MODELS[role]}", f"{role}.base_url={url}", f"{role}.retries=2")

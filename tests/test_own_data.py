@@ -10,11 +10,8 @@ from backbones import Server, calculating, completion, knowing
 from conftest import cli, read_lines, write_lines
 from fastapi.responses import JSONResponse
 
-from effort_router.core.errors import UserError
 from effort_router.core.messages import tool_call
-from effort_router.envs.data.grading import cheap_grade, exact_grade, numeric_grade
 from effort_router.envs.data.logs.reader import read_logs
-from effort_router.envs.data.questions import read_questions
 from effort_router.routers import load_router
 
 MARKER = "zq7marker"
@@ -162,42 +159,3 @@ def test_the_pilot_stops_a_run_that_cannot_pay(tmp_path, answer, more, reason, a
 )
 def test_what_is_missing_is_named(arguments, message):
     assert message in cli("run", *arguments, "--dry-run", code=1).stderr
-
-
-@pytest.mark.parametrize(
-    ("expected", "response", "cheap", "numeric", "exact"),
-    [
-        ("1234", "So 2 × 617 = $1,234.", True, True, False),
-        ("18", "9 × 2 is 18 a day.\n**Answer:** 18", True, True, True),
-        ("She has 9.\n#### 18", "\\boxed{18}", True, True, False),
-        ("18", "It is 180.", False, False, False),
-        ("18", "She makes 18 dollars in 2 days", None, False, False),
-        ("18", "Either 17 or 18", None, True, False),
-        ("18", "Eighteen", None, False, False),
-        ("-3", "The answer is −3.", True, True, True),
-        ("3", "It fell to -3", False, False, False),
-        ("3.14", "About 3.14159", True, True, False),
-        ("2.0", "2.04", False, False, False),
-        ("0.5", "\\boxed{\\frac{1}{2}}", True, True, False),
-        ("0.25", "It is 25%", None, False, False),
-        ("Paris", "<think>Rome?</think>paris.", True, False, True),
-        ("Paris", "It is Paris, of course.", None, False, False),
-        ("B", "The answer is (C)", False, False, False),
-        ("B", "", False, False, False),
-    ],
-)
-def test_grading(expected, response, cheap, numeric, exact):
-    assert [grade(expected, response) for grade in (cheap_grade, numeric_grade, exact_grade)] == [cheap, numeric, exact]
-
-
-def test_questions_are_read_as_spreadsheets_save_them(tmp_path):
-    rows = [{"question": "One; two?", "answer": 3}, {"question": "Sure?", "answer": True}]
-    clean = read_questions(write_lines(tmp_path / "q.jsonl", rows), "auto")
-    (tmp_path / "q.csv").write_text(
-        '\ufeffQuiz\nQUESTION;Answer\n"One; two?";3\n;\nSure?;true\nSure?;true\n', newline="\r\n"
-    )
-    assert read_questions(tmp_path / "q.csv", "auto") == clean and list(clean[1].values()) == ["3", "true"]
-    with pytest.raises(UserError, match=r"line 5: env.grading is numeric"):
-        read_questions(tmp_path / "q.csv", "numeric")
-    with pytest.raises(UserError, match="line 3: the same question, with another answer, is on line 1"):
-        read_questions(write_lines(tmp_path / "q.jsonl", [*rows, rows[0] | {"answer": 4}]), "auto")

@@ -1,16 +1,22 @@
+from functools import partial
+
 import pytest
 from conftest import ROOT, write_lines
 
+from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError
-from effort_router.core.llm.prices import PRICES
+from effort_router.core.seeds import file_digest
+from effort_router.envs.data.level_prices import level_rates
 from effort_router.envs.data.recorded import read_recorded
+from effort_router.envs.loading import load_suite
 
 CLEAN = 'task_id,prompt,level,success,cost\na,"Café, or\ntea?",big,true,0.02\na,"Café, or\ntea?",small,false,0.001\n'
 SHARED = ROOT.parent / "shared" / "data" / "recorded"
 
 
-def read(path):
-    return read_recorded(path, PRICES["o3-mini"], "o3-mini's rates")
+def read(path, *overrides):
+    config = load_config("recorded", overrides)
+    return read_recorded(path, partial(level_rates, config.backbone), config.env.columns)
 
 
 def read_csv(tmp_path, text, encoding="utf-8"):
@@ -84,6 +90,70 @@ def test_repeats_are_averaged_and_incomplete_tasks_counted(tmp_path):
     assert runs.incomplete == 1
     assert "1 of 2 tasks are incomplete and left out (1 lack high)." in runs.notes
     assert any("o3-mini's rates" in note for note in runs.notes)
+
+
+def two_levels(tmp_path, first, second, **columns):
+    """A million output tokens at each level."""
+    rows = [
+        {"task_id": 1, "prompt": "p", "level": level, "success": 1, "output_tokens": 10**6}
+        | {name: values[index] for name, values in columns.items()}
+        for index, level in enumerate((first, second))
+    ]
+    return write_lines(tmp_path / "runs.jsonl", rows)
+
+
+def costs(runs):
+    return {level: pytest.approx(cell.evidence.usd) for level, cell in runs.cells["1"].items()}
+
+
+@pytest.mark.parametrize("name", ["cost_usd", "Cost (USD)", "cost ($)", "total_cost", "USD", "costUSD"])
+def test_a_cost_is_read_under_its_usual_names(tmp_path, name):
+    runs = read(two_levels(tmp_path, "a", "b", **{name: [3, 1]}))
+    assert (costs(runs), runs.notes) == ({"a": 3, "b": 1}, [])
+
+
+def test_a_column_that_may_be_the_cost_is_asked_about(tmp_path):
+    path = two_levels(tmp_path, "a", "b", api_cost=[3, 1], response=["x", "y"], Seed=[1, 2])
+    with pytest.raises(UserError, match=r'add env.columns.cost="api_cost"'):
+        read(path)
+    named = read(path, "env.columns.cost=api_cost")
+    assert costs(named) == {"a": 3, "b": 1}
+    assert named.notes == ["Columns of runs.jsonl that are not used: 'Seed'. See env.columns."]
+    assert costs(read(path, "env.columns.cost=null")) == {"a": 4.4, "b": 4.4}
+
+
+OWN_PRICES = "backbone.levels=[{name: my-7b, price: {input: 0, output: 1}}, {name: b, model: gpt-6.2-sol}]"
+
+
+@pytest.mark.parametrize(
+    ("levels", "columns", "overrides", "usd"),
+    [
+        (("gpt-6-luna", "gpt-6.2-sol"), {}, [], (0.5, 10)),
+        (("gpt-6-luna (high)", "openai/gpt-6.2-sol-low"), {}, ["backbone.model=gpt-6.1-terra"], (0.5, 10)),
+        (("gpt-6-luna-low", "gpt-6-luna-high"), {}, [], (0.5, 0.5)),
+        (("a", "b"), {"model": ["gpt-6-luna", "gpt-6.2-sol"]}, [], (0.5, 10)),
+        (("my-7b", "b"), {}, [OWN_PRICES], (1, 10)),
+        (("low", "high"), {}, ["backbone.model=gpt-6.1-terra"], (5, 5)),
+        (("my-7b-low", "my-7b-high"), {}, ["backbone.price={input: 0, output: 2}"], (2, 2)),
+    ],
+)
+def test_each_level_is_priced_at_its_own_models_rates(tmp_path, levels, columns, overrides, usd):
+    path = two_levels(tmp_path, *levels, **columns)
+    assert costs(read(path, *overrides)) == dict(zip(levels, usd, strict=True))
+    suite = load_suite(load_config("recorded", [f"env.path={path}", *overrides]))
+    assert tuple(price.output for price in suite.rules.prices) == usd
+
+
+@pytest.mark.parametrize("levels", [("gpt-6-luna", "ours"), ("acme-7b", "acme-70b")])
+def test_different_models_are_never_given_one_price(tmp_path, levels):
+    with pytest.raises(UserError, match=r"different models, and no price is known .*backbone.levels="):
+        read(two_levels(tmp_path, *levels))
+
+
+def test_only_a_run_whose_prices_have_changed_is_done_again(tmp_path):
+    for levels, unchanged in ((("low", "high"), True), (("gpt-6-luna", "gpt-6.2-sol"), False)):
+        path = two_levels(tmp_path, *levels)
+        assert (load_suite(load_config("recorded", [f"env.path={path}"])).digest == file_digest(path)) is unchanged
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the public data is not at hand")

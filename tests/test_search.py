@@ -129,7 +129,8 @@ def test_the_index_is_built_once_for_each_content(files, tmp_path, monkeypatch):
     [
         ("corpus.jsonl", DOCUMENTS[:2] * 2, "line 3: an earlier document also has the docid '100'"),
         ("corpus.jsonl", [{"id": 1, "text": "x"}], "line 1: docid is missing"),
-        ("corpus.jsonl", [{"docid": 1, "contents": "x"}], "holds no words"),
+        ("corpus.jsonl", [{"docid": 1, "text": ""}], "holds no words"),
+        ("corpus.jsonl", [{"docid": 1, "contents": "x"}], 'add env.columns.text="NAME"'),
         ("questions.jsonl", [QUESTIONS[0], QUESTIONS[1] | {"query_id": 0}], "line 2: another question has"),
         ("questions.jsonl", [{"query_id": 1, "query": "Why?"}], "line 1: answer is missing"),
     ],

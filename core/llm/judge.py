@@ -6,8 +6,9 @@ import re
 from effort_router.core.config.models import Level
 from effort_router.core.errors import Crash
 from effort_router.core.llm.client import ModelClient, Request
-from effort_router.core.messages import Message, text_of
+from effort_router.core.messages import Message
 from effort_router.core.seeds import seed_of
+from effort_router.core.thinking import answer_of, without_thinking
 
 SAME_MESSAGE = (
     "You get two versions of an agent's message, as JSON. Would the reader learn the same facts from both, and be "
@@ -16,6 +17,10 @@ SAME_MESSAGE = (
 SAME_QUERY = (
     "You get the arguments of two calls of one tool, such as a search, as JSON. Are both after the same thing? "
     "Wording and order do not matter."
+)
+SAME_PROSE = (
+    "You get two versions of the free-text arguments of one tool call, as JSON. Would both serve the same purpose? "
+    "Wording, tone and length do not matter. A different identifier, number, name or claim does."
 )
 CORRECT = (
     "You get a question, its expected answer and a response, as JSON. Does the response end up at the expected answer? "
@@ -31,7 +36,7 @@ class Unreadable(Crash):
 
 def read_verdict(text: str) -> bool | None:
     """A yes or no that stands apart at the start or the end. `No difference` is not a no."""
-    text = re.sub(r"[*_`\"']", "", text.rpartition("</think>")[2]).strip().upper()
+    text = re.sub(r"[*_`\"']", "", without_thinking(text)).strip().upper()
     ends = re.match(r"(YES|NO) *(?:[.,:;!\n]|$)", text), re.search(r"(?:^|[.:\n]) *(YES|NO)[.!]?$", text)
     said = {found[1] for found in ends if found}
     return said == {"YES"} if len(said) == 1 else None
@@ -48,13 +53,16 @@ class Judge:
     async def same_query(self, first: str, second: str) -> bool:
         return await self._ask(SAME_QUERY, first=first, second=second)
 
+    async def same_prose(self, first: str, second: str) -> bool:
+        return await self._ask(SAME_PROSE, first=first, second=second)
+
     async def is_correct(self, question: str, expected: str, response: str) -> bool:
         return await self._ask(CORRECT, question=question, expected=expected, response=response)
 
     async def answer(self, messages: list[Message]) -> str:
         """For a benchmark that has grader prompts of its own."""
         reply = await self._client.complete(Request(messages, seed_of("judge", 0), self._level))
-        if reply.truncated or not (text := text_of(reply.message).strip()):
+        if reply.truncated or not (text := answer_of(reply.message).strip()):
             raise Unreadable("the judge finished no answer; raise its max_output_tokens")
         return text
 
@@ -65,6 +73,6 @@ class Judge:
         ]
         for attempt in range(TRIES):
             reply = await self._client.complete(Request(messages, seed_of("judge", attempt), self._level))
-            if not reply.truncated and (verdict := read_verdict(text_of(reply.message))) is not None:
+            if not reply.truncated and (verdict := read_verdict(answer_of(reply.message))) is not None:
                 return verdict
         raise Unreadable(f"the judge answered neither YES nor NO in {TRIES} tries; set another judge.model")

@@ -14,9 +14,10 @@ from effort_router.core.config.labelling import ToolRule
 from effort_router.core.episode import Environment, Outcome
 from effort_router.core.errors import Crash, UserError
 from effort_router.core.llm.judge import Judge
-from effort_router.core.messages import Message, Tool, text_of
+from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Task
 from effort_router.core.seeds import digest_of
+from effort_router.core.thinking import answer_of
 from effort_router.envs.benchmarks.browser_process import BrowserProcess
 from effort_router.envs.benchmarks.tools import Arguments, Mistake, answer_calls, checked, part_of, schemas_of
 from effort_router.envs.guard import guarded
@@ -152,7 +153,7 @@ class WebEpisode(Environment):
 
     async def step(self, action: Message) -> Outcome:
         if not action.get("tool_calls"):
-            return Outcome([], (await self._process.call("answer", text=text_of(action)))["reward"])
+            return Outcome([], (await self._process.call("answer", text=answer_of(action)))["reward"])
         replies = await answer_calls(action, self._call, first_only=True)
         return Outcome(replies, self._state["reward"] if self._state["done"] else None)
 

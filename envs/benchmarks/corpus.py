@@ -1,7 +1,6 @@
 """BM25 over a corpus. The index is built once, then read from disk by every run and process."""
 
 import sqlite3
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from effort_router.core.errors import UserError, installed
 from effort_router.core.files import parse, replacing
 from effort_router.core.progress import note
 from effort_router.core.seeds import digest_of, file_digest
-from effort_router.envs.data.tables import read_table
+from effort_router.envs.data.tables import Named, Table
 
 with installed('in the clone, run `pip install ".[search]"`'):
     import bm25s
-    import pyarrow.parquet
     import Stemmer
 
 FORMAT = 1
@@ -34,15 +32,15 @@ class Document(BaseModel):
 
 
 class Corpus:
-    def __init__(self, path: Path, k1: float, b: float) -> None:
-        self.digest = digest_of([FORMAT, file_digest(path), k1, b])
+    def __init__(self, path: Path, named: Named, k1: float, b: float) -> None:
+        self.digest = digest_of([FORMAT, file_digest(path), k1, b, *sorted(named.items())])
         folder = cached_assets_path("effort-router", "bm25", self.digest[:32])
         self._index = folder / "index"
         with FileLock(folder / ".lock"):
             if not self._index.exists():
                 note(f"Indexing {path} into {folder}.")
                 with replacing(self._index) as partial:
-                    _build(path, partial, k1, b)
+                    _build(Table(path, list(Document.model_fields), named), partial, k1, b)
         self._bm25 = bm25s.BM25.load(self._index, mmap=True, show_progress=False)
 
     def search(self, query: str, most: int) -> list[Document]:
@@ -67,11 +65,12 @@ def _tokenize(texts: Any, return_ids: bool) -> Any:
     return bm25s.tokenize(texts, token_pattern=r"\w+", stemmer=stemmer, return_ids=return_ids, show_progress=False)
 
 
-def _build(path: Path, folder: Path, k1: float, b: float) -> None:
+def _build(table: Table, folder: Path, k1: float, b: float) -> None:
     folder.mkdir(mode=0o700)
     with closing(sqlite3.connect(folder / TEXTS)) as texts:
         texts.execute("CREATE TABLE documents (row INTEGER PRIMARY KEY, docid TEXT UNIQUE, text TEXT)")
-        for row, (where, values) in enumerate(_rows(path)):
+        for row, (place, values) in enumerate(table):
+            where = f"{table.path}, {place}"
             document = parse(Document, values, where)
             try:
                 texts.execute("INSERT INTO documents VALUES (?, ?, ?)", (row, document.docid, document.text))
@@ -80,20 +79,9 @@ def _build(path: Path, folder: Path, k1: float, b: float) -> None:
         texts.commit()
         tokens = _tokenize((text for [text] in texts.execute("SELECT text FROM documents ORDER BY row")), True)
     if not tokens.vocab:
-        raise UserError(f"{path} holds no words to search; each document needs a docid and a text")
+        raise UserError(f"{table.path} holds no words to search; each document needs a docid and a text")
+    for line in table.notes(Document.model_fields):
+        note(line)
     bm25 = bm25s.BM25(k1=k1, b=b)
     bm25.index(tokens, create_empty_token=False, show_progress=False)
     bm25.save(folder, show_progress=False)
-
-
-def _rows(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    columns = list(Document.model_fields)
-    if path.suffix.lower() != ".parquet":
-        yield from ((f"{path}, line {number}", row) for number, row in read_table(path, columns))
-        return
-    try:
-        batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=256, columns=columns)
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
-            yield f"{path}, row {number}", {name: value for name, value in row.items() if value is not None}
-    except pyarrow.ArrowException as error:
-        raise UserError(f"cannot read {path} as Parquet: {error}") from None

@@ -1,7 +1,6 @@
 """Deep research in the layout of BrowseComp-Plus: questions, a fixed corpus under BM25, and an LLM judge."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,11 +12,12 @@ from effort_router.core.episode import Environment, Outcome
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.llm.judge import Judge
-from effort_router.core.messages import Message, Tool, text_of
+from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Task
 from effort_router.core.seeds import digest_of
+from effort_router.core.thinking import answer_of
 from effort_router.envs.benchmarks.tools import Arguments, Mistake, answer_calls, checked, part_of, schemas_of
-from effort_router.envs.data.tables import read_table
+from effort_router.envs.data.tables import Named, Table, check_roles
 from effort_router.envs.guard import guarded
 from effort_router.envs.suite import Suite
 
@@ -57,30 +57,39 @@ class Question(BaseModel):
 
 
 def load(config: Config) -> Suite:
-    from effort_router.envs.benchmarks.corpus import Corpus
+    from effort_router.envs.benchmarks.corpus import Corpus, Document
 
     path, settings = config.env.path, config.env.search
     if path is None or settings.corpus is None:
         raise UserError("search needs questions and documents: add env.path=FILE env.search.corpus=FILE")
-    questions = _read_questions(path)
-    corpus = Corpus(settings.corpus, settings.k1, settings.b)
+    check_roles(config.env.columns, [*Question.model_fields, *Document.model_fields])
+    table = Table(path, ["query_id", "query", "answer"], _named_for(Question, config))
+    questions = _read_questions(table)
+    corpus = Corpus(settings.corpus, _named_for(Document, config), settings.k1, settings.b)
     return Suite.of(
         config,
         f"{path.name} over {settings.corpus.name}",
         [Task(key, each.query, each.group) for key, each in questions.items()],
         guarded(lambda task, context: Research(questions[task.id], corpus, settings, context.judge)),
-        notes=[f"Answers are graded by {(config.judge or config.backbone).model}."],
+        notes=[
+            f"Answers are graded by {(config.judge or config.backbone).model}.",
+            *table.notes(Question.model_fields),
+        ],
         digest=digest_of([questions, corpus.digest]),
         matching={"search_corpus": ToolRule(match="meaning")},
     )
 
 
-def _read_questions(path: Path) -> dict[str, Question]:
+def _named_for(row: type[BaseModel], config: Config) -> Named:
+    return {role: name for role, name in config.env.columns.items() if role in row.model_fields}
+
+
+def _read_questions(table: Table) -> dict[str, Question]:
     questions: dict[str, Question] = {}
-    for number, row in read_table(path, ["query_id", "query", "answer"]):
-        question = parse(Question, row, f"{path}, line {number}")
+    for place, row in table:
+        question = parse(Question, row, f"{table.path}, {place}")
         if questions.setdefault(question.query_id, question) != question:
-            raise UserError(f"{path}, line {number}: another question has the query_id {question.query_id!r}")
+            raise UserError(f"{table.path}, {place}: another question has the query_id {question.query_id!r}")
     return questions
 
 
@@ -98,7 +107,7 @@ class Research(Environment):
     async def step(self, action: Message) -> Outcome:
         if action.get("tool_calls"):
             return Outcome(await answer_calls(action, self._call, first_only=False))
-        if not (response := text_of(action).strip()):
+        if not (response := answer_of(action).strip()):
             return Outcome([], 0.0)
         return Outcome([], float(await self._judge.is_correct(self._question.query, self._question.answer, response)))
 

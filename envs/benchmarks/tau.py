@@ -14,8 +14,9 @@ from effort_router.core.config.labelling import ToolRule
 from effort_router.core.episode import Environment, Outcome
 from effort_router.core.errors import Crash, UserError, installed
 from effort_router.core.llm.client import Request
-from effort_router.core.messages import Message, Tool, text_of
+from effort_router.core.messages import Message, Tool
 from effort_router.core.seeds import digest_of, seed_of
+from effort_router.core.thinking import answer_of
 from effort_router.envs.benchmarks.tau_tasks import choose_tasks
 from effort_router.envs.benchmarks.tools import Mistake, answer_calls
 from effort_router.envs.guard import guarded
@@ -73,9 +74,9 @@ class TauEpisode(Environment):
         if action.get("tool_calls"):
             replies = await answer_calls(action, self._call, first_only=True)  # as τ-bench's own agent does
         else:
-            self._dialogue = [*self._dialogue, {"role": "user", "content": text_of(action)}]
+            self._dialogue = [*self._dialogue, {"role": "user", "content": answer_of(action)}]
             self._world.user = _Heard(await self._hear())
-            replies = [{"role": "user", "content": await self._act("respond", {"content": text_of(action)})}]
+            replies = [{"role": "user", "content": await self._act("respond", {"content": answer_of(action)})}]
         return Outcome(replies, self._reward)
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> str:
@@ -92,7 +93,7 @@ class TauEpisode(Environment):
 
     async def _hear(self) -> str:
         reply = await self._user.complete(Request(self._dialogue, seed_of(self._seed, "user", len(self._dialogue))))
-        text = text_of(reply.message)
+        text = answer_of(reply.message)
         if reply.truncated or not text.strip():
             raise Crash("the customer's model gave an empty or cut-off reply")
         self._dialogue = [*self._dialogue, {"role": "assistant", "content": text}]

@@ -4,8 +4,9 @@ import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, Self
@@ -13,22 +14,31 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeFloat, NonNegativeInt, model_validator
 
 from effort_router.core.config import Config
-from effort_router.core.config.models import SIMULATED, Level
+from effort_router.core.config.models import Level
 from effort_router.core.episode import Attempt, Environment, Outcome, Rules, run_episode
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.ledger import Counts, Price, mean_count
 from effort_router.core.llm.client import Request
-from effort_router.core.llm.prices import PRICES
 from effort_router.core.messages import Message, Tool
 from effort_router.core.records import Episode, Evidence, Task, Trajectory
 from effort_router.core.seeds import file_digest
 from effort_router.core.splits import Splits
 from effort_router.core.wire.api import Reply
-from effort_router.envs.data.tables import read_table
+from effort_router.envs.data.level_prices import Rate, level_rates
+from effort_router.envs.data.tables import Named, Table, check_roles, column_name
 from effort_router.envs.suite import Run, Suite
 
 MOST_LEVELS = 32
+SYNONYMS = {
+    "cost": r"(total_)?((usd_)?(cost|spend|price)|(cost|spend|price)_?(in_)?[(\[]?(usd|dollars|\$)[)\]]?|usd|dollars)",
+    "input_tokens": "prompt_tokens",
+    "output_tokens": "completion_tokens",
+    "model": "model_(name|id)",
+}
+
+# From each level's model and the levels that have runs with no cost, as in `level_rates`.
+Pricing = Callable[[dict[str, str | None], set[str]], dict[str, Rate]]
 
 
 def _whole(value: Any) -> Any:
@@ -72,8 +82,15 @@ class RecordedRun(BaseModel):
     @model_validator(mode="after")
     def _has_a_cost(self) -> Self:
         if self.output_tokens is None and self.cost is None:
-            raise ValueError("a row needs output_tokens or cost")
+            raise ValueError('a row needs output_tokens or cost; name another column with env.columns.cost="NAME"')
         return self
+
+
+class _TableRun(RecordedRun):
+    model: Text | None = None
+
+
+COLUMNS = [*_TableRun.model_fields, "response"]
 
 
 @dataclass(frozen=True)
@@ -93,25 +110,35 @@ class RecordedRuns:
     cells: dict[str, dict[str, Cell]]
     notes: list[str]
     incomplete: int
+    rates: dict[str, Rate]
+    repriced: bool  # by a cost under another name, or by levels' own rates
 
 
-def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
-    tasks: dict[str, tuple[Task, int]] = {}
+def _read_runs(table: Table) -> tuple[dict[str, Task], dict[str, dict[str, list[_TableRun]]]]:
+    """The tasks, and each one's runs under the usual spelling of their level."""
+    tasks: dict[str, tuple[Task, str]] = {}
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    runs: dict[str, dict[str, list[RecordedRun]]] = defaultdict(lambda: defaultdict(list))
-    for number, row in read_table(path, ["task_id", "prompt", "level", "success"]):
-        run = parse(RecordedRun, row, f"{path}, line {number}")
-        task, first = tasks.setdefault(run.task_id, (Task(run.task_id, run.prompt, run.group), number))
+    runs: dict[str, dict[str, list[_TableRun]]] = defaultdict(lambda: defaultdict(list))
+    for place, row in table:
+        where = f"{table.path}, {place}"
+        run = parse(_TableRun, row, where)
+        task, first = tasks.setdefault(run.task_id, (Task(run.task_id, run.prompt, run.group), place))
         if task.prompt.split() != run.prompt.split():
-            raise UserError(f"{path}, line {number}: task {run.task_id} has another prompt on line {first}")
+            raise UserError(f"{where}: task {run.task_id} has another prompt on {first}")
         runs[run.task_id][run.level.casefold()].append(run)
         spellings[run.level.casefold()][run.level] += 1
         if len(spellings) > MOST_LEVELS:
-            raise UserError(f"{path}, line {number}: more than {MOST_LEVELS} different values under level")
-
+            raise UserError(f"{where}: more than {MOST_LEVELS} different values under level")
     usual = {level: max(seen, key=lambda name: (seen[name], name)) for level, seen in spellings.items()}
-    runs = {key: {usual[level]: rows for level, rows in by_level.items()} for key, by_level in runs.items()}
-    names = list(usual.values())
+    respelt = {key: {usual[level]: rows for level, rows in by_level.items()} for key, by_level in runs.items()}
+    return {key: task for key, (task, _) in tasks.items()}, respelt
+
+
+def read_recorded(path: Path, pricing: Pricing, named: Named) -> RecordedRuns:
+    check_roles(named, COLUMNS)
+    table = Table(path, ["task_id", "prompt", "level", "success"], named, SYNONYMS)
+    tasks, runs = _read_runs(table)
+    names = list(dict.fromkeys(name for by_level in runs.values() for name in by_level))
     if len(names) < 2:
         raise UserError(f"{path}: routing needs runs at two or more levels, and found {names or 'no rows'}")
     complete = {key: by_level for key, by_level in runs.items() if len(by_level) == len(names)}
@@ -123,22 +150,56 @@ def read_recorded(path: Path, price: Price, price_name: str) -> RecordedRuns:
             "correct or remove the rows of the rare level"
         )
 
-    cells = {key: {name: _cell(rows, price) for name, rows in by_level.items()} for key, by_level in complete.items()}
+    at_level = {name: [run for by_level in complete.values() for run in by_level[name]] for name in names}
+    unpriced = {name: some for name, each in at_level.items() if (some := [x for x in each if x.cost is None])}
+    if unpriced and "cost" not in named:
+        _check_no_other_cost(table)
+    rates = pricing({name: _model_of(each, path) for name, each in at_level.items()}, set(unpriced))
+
+    cells = {key: {name: _cell(x, rates[name].price) for name, x in each.items()} for key, each in complete.items()}
     levels = sorted(names, key=lambda name: (fmean(each[name].evidence.usd for each in cells.values()), name))
     incomplete = len(runs) - len(complete)
     notes = [f"{incomplete:,} of {len(runs):,} tasks are incomplete and left out ({gaps})."] if incomplete else []
-    unpriced = [run for by_level in complete.values() for rows in by_level.values() for run in rows if run.cost is None]
-    if unpriced:
-        notes.append(
-            f"{len(unpriced):,} runs have tokens but no cost, and are priced at {price_name}: "
-            f"${price.input:g} per million input tokens and ${price.output:g} per million output tokens."
+    notes += [*_price_notes(unpriced, rates), *table.notes(COLUMNS)]
+    repriced = column_name(table.columns.get("cost", "cost")) != "cost" or any(rate.own for rate in rates.values())
+    return RecordedRuns([tasks[key] for key in complete], levels, cells, notes, incomplete, rates, repriced)
+
+
+def _check_no_other_cost(table: Table) -> None:
+    """A column such as `cost_cents` or `input_cost` would be passed over for a guess."""
+    others = [name for key, name in table.columns.items() if re.search("cost|price|spend|usd", key)]
+    if others and "cost" not in table.columns:
+        raise UserError(
+            f'{table.path}: if {others[0]!r} is the whole cost of a run in USD, add env.columns.cost="{others[0]}". '
+            "To price the tokens instead, add env.columns.cost=null"
         )
-    if any(run.input_tokens is None for run in unpriced):
+
+
+def _model_of(runs: list[_TableRun], path: Path) -> str | None:
+    models = sorted({run.model for run in runs if run.model})
+    if len(models) > 1:
+        raise UserError(
+            f"{path}: level {runs[0].level} has runs of {models[0]} and of {models[1]}. Give each model levels of its "
+            "own, or add env.columns.model=null to average them"
+        )
+    return models[0] if models else None
+
+
+def _price_notes(unpriced: dict[str, list[_TableRun]], rates: dict[str, Rate]) -> list[str]:
+    counts: Counter[Rate] = Counter()
+    for name, runs in unpriced.items():
+        counts[rates[name]] += len(runs)
+    notes = [
+        f"{count:,} runs have tokens but no cost, and are priced at {rate.source}: "
+        f"${rate.price.input:g} per million input tokens and ${rate.price.output:g} per million output tokens."
+        for rate, count in counts.items()
+    ]
+    if any(run.input_tokens is None for runs in unpriced.values() for run in runs):
         notes.append("Where input_tokens is missing, the cost covers output tokens only.")
-    return RecordedRuns([tasks[key][0] for key in complete], levels, cells, notes, incomplete)
+    return notes
 
 
-def _cell(runs: list[RecordedRun], price: Price) -> Cell:
+def _cell(runs: Sequence[RecordedRun], price: Price) -> Cell:
     usd = fmean(price.bill(Counts(input=run.input_tokens, output=run.output_tokens, usd=run.cost)).usd for run in runs)
     counts = Counts(
         input=mean_count([run.input_tokens for run in runs]),
@@ -192,21 +253,16 @@ class RecordedSuite(Suite):
 
 
 def load(config: Config) -> Suite:
-    path, backbone = config.env.file, config.backbone
-    if backbone.price:
-        price, price_name = backbone.price, "backbone.price"
-    elif backbone.model == SIMULATED:
-        price, price_name = PRICES["o3-mini"], "o3-mini's rates"
-    else:
-        price, price_name = backbone.price_of(), f"{backbone.model}'s rates"
-    recorded = read_recorded(path, price, price_name)
+    path = config.env.file
+    recorded = read_recorded(path, partial(level_rates, config.backbone), config.env.columns)
+    prices = [recorded.rates[name].price for name in recorded.levels]
     levels = [Level(name=name) for name in recorded.levels]
     return RecordedSuite(
         path.name,
         recorded.tasks,
-        Rules(levels, [price] * len(levels), shared_cache=True, max_steps=1),
+        Rules(levels, prices, shared_cache=True, max_steps=1),
         recorded.cells,
         notes=recorded.notes,
-        digest=file_digest(path),
+        digest=file_digest(path) + ("-repriced" if recorded.repriced else ""),
         incomplete=recorded.incomplete,
     )
