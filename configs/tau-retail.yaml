@@ -6,7 +6,7 @@ backbone:
   model: openai/gpt-oss-20b
   base_url: http://127.0.0.1:8000/v1
   params: {temperature: 1}
-user: {model: gpt-4o}
-judge: {model: gpt-4o}
+user: {model: gpt-6.1-terra}
+judge: {model: gpt-6.1-terra}
 eval:
   trials: 3

@@ -10,6 +10,6 @@ backbone:
   model: openai/gpt-oss-20b
   base_url: http://127.0.0.1:8000/v1
   params: {temperature: 1}
-judge: {model: gpt-4o}
+judge: {model: gpt-6.1-terra}
 eval:
   trials: 3

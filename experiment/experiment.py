@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import signal
+import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,12 +15,14 @@ from effort_router.core.config import Config
 from effort_router.core.episode import Attempt
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json, read_jsonl
-from effort_router.core.progress import map_concurrently
+from effort_router.core.llm.call_cache import Spending
+from effort_router.core.llm.prices import prices_of_run
+from effort_router.core.progress import map_concurrently, note
 from effort_router.core.records import Bought, Episode, Split, Step, Task, Trajectory
 from effort_router.core.splits import Splits, split_tasks
 from effort_router.envs.loading import load_suite
 from effort_router.envs.suite import Suite
-from effort_router.experiment.models import RunModels
+from effort_router.experiment.models import RunModels, check_budget
 from effort_router.experiment.run_dir import RunDir
 from effort_router.experiment.stamps import stages_before
 
@@ -43,6 +47,10 @@ class Experiment:
     def tasks(self) -> dict[str, Task]:
         return {task.id: task for tasks in self.splits.values() for task in tasks}
 
+    def spending(self) -> Spending:
+        """What the run directory has spent so far, in every run and every fold."""
+        return self.models.spending()
+
     def playable(self, split: Split) -> list[Task]:
         return [task for task in self.splits[split] if self.suite.can_play(task, self)]
 
@@ -60,7 +68,8 @@ class Experiment:
 
     def within(self, name: str, config: Config, suite: Suite) -> AbstractContextManager["Experiment"]:
         """An experiment in a sub-folder, with this one's models, call cache and budget."""
-        return _opened(config.model_copy(update={"run_dir": self.dir.path / name}), suite, self.models, self.runner)
+        config = config.model_copy(update={"run_dir": self.dir.path / name})
+        return _opened(config, suite, self.models, self.runner, inside_another=True)
 
     async def attempt(self, attempt: Attempt) -> tuple[Episode, Trajectory]:
         return await self.suite.attempt(attempt, self)
@@ -90,18 +99,41 @@ def open_experiment(config: Config, suite: Suite | None = None) -> Iterator[Expe
     """Checks the data, then claims the run directory. No model is loaded."""
     models = RunModels(config, private=config.env.source.private)
     # One event loop for the whole run: connections belong to the loop that opened them.
-    with asyncio.Runner() as runner, _opened(config, suite or load_suite(config), models, runner) as experiment:
-        try:
-            yield experiment
-        finally:
-            runner.run(models.close())
+    with prices_of_run(config.run_dir), asyncio.Runner() as runner:
+        suite = suite or load_suite(config)
+        check_budget(config)
+        for endpoint in config.endpoints.values():  # so that the run stores every price before it first uses one
+            for level in endpoint.levels_called:
+                endpoint.price_of(level)
+        for line in config.retirements:
+            note(line)
+        with _opened(config, suite, models, runner) as experiment, _terminating_as_ctrl_c():
+            try:
+                yield experiment
+            finally:
+                runner.run(models.close())
 
 
 @contextmanager
-def _opened(config: Config, suite: Suite, models: RunModels, runner: asyncio.Runner) -> Iterator[Experiment]:
+def _terminating_as_ctrl_c() -> Iterator[None]:
+    """So that `kill` too keeps the replies in flight, and says what was spent."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
+def _opened(
+    config: Config, suite: Suite, models: RunModels, runner: asyncio.Runner, inside_another: bool = False
+) -> Iterator[Experiment]:
     _check_levels(config, suite.rules.names)
     splits, run_dir = splits_of(config, suite), RunDir(config, suite.digest)
-    with run_dir.claimed():
+    with run_dir.claimed(inside_another):
         if suite.bought_in and run_dir.is_done(suite.bought_in):
             short_at = read_json(run_dir.bought, Bought).short_at
             if short_at and (config.budget_usd or math.inf) > short_at:  # a larger budget buys more

@@ -4,15 +4,23 @@ from contextlib import AsyncExitStack
 from functools import cached_property
 
 from effort_router.core.config import Config
-from effort_router.core.config.models import Endpoint
+from effort_router.core.config.models import NEEDS_BUDGET, Endpoint
 from effort_router.core.errors import UserError
-from effort_router.core.llm.call_cache import CallCache
+from effort_router.core.llm.call_cache import CALLS, CallCache, Spending, spending_in
 from effort_router.core.llm.client import ChatClient, ModelClient
 from effort_router.core.llm.judge import Judge
-from effort_router.core.llm.paid_calls import PaidCalls, ServerClient
+from effort_router.core.llm.paid_calls import ServerClient
+from effort_router.core.llm.run_calls import RunCalls
 from effort_router.core.llm.transport import HttpTransport
 from effort_router.envs.builtin.simulator import Simulator
-from effort_router.experiment.run_dir import CALLS
+
+
+def check_budget(config: Config) -> None:
+    """Before anything is spent. A run that has saved calls may replay them, and is stopped at its first new one."""
+    if config.budget_usd is None and not (config.run_dir / CALLS).exists():
+        for role, endpoint in config.endpoints.items():
+            if any(map(endpoint.is_paid, endpoint.levels_called)):
+                raise UserError(f"the {role} {NEEDS_BUDGET}")
 
 
 class RunModels:
@@ -30,11 +38,14 @@ class RunModels:
         return client
 
     @cached_property
-    def calls(self) -> PaidCalls:
+    def calls(self) -> RunCalls:
         config = self._config
         cache = CallCache(config.run_dir / CALLS)
         self._resources.callback(cache.close)
-        return PaidCalls(cache, config.budget_usd, config.concurrency, self._private)
+        return RunCalls(cache, config.budget_usd, config.concurrency, self._private)
+
+    def spending(self) -> Spending:
+        return spending_in(self._config.run_dir)
 
     @cached_property
     def backbone(self) -> ModelClient:

@@ -9,12 +9,12 @@ from conftest import serving
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 
-from effort_router.core.llm.prices import PRICES
+from effort_router.core.llm.paid_calls import PROBE
+from effort_router.core.llm.prices import SIMULATOR_PRICE as PRICE
 from effort_router.core.messages import action_positions, text_of, transcript
 from effort_router.core.wire.responses import items_of, messages_of
 from effort_router.envs.builtin.simulator import Simulator
 
-PRICE = PRICES["gpt-oss-20b"]
 TOKENS = {"low": 40, "medium": 150, "high": 700}
 
 
@@ -129,6 +129,8 @@ async def calculating(body):
     """Answers `What is A plus B?` at any effort, and `What is A times B?` at high."""
     if judged(body):
         return completion(body, "NO")
+    if body["messages"] == PROBE:
+        return completion(body, "OK")
     *_, first, operation, second = text_of(body["messages"][-1]).strip("?").split()
     right, tokens = skilled(body, 2 * (operation == "times"))
     value = int(first) * int(second) if operation == "times" else int(first) + int(second)

@@ -4,11 +4,10 @@ import asyncio
 import json
 import random
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from dataclasses import astuple
 from email.utils import formatdate
 
 import openai
@@ -18,6 +17,7 @@ from conftest import cli, read_lines, simulating
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from effort_router.core.llm import paid_calls
+from effort_router.core.llm.call_cache import spending_in
 from effort_router.core.llm.transport import _retry_after
 from effort_router.envs.builtin.simulator import Simulator
 
@@ -38,7 +38,7 @@ def settings(folder, url=None):
 
 
 def role(name, model, url):
-    return [f"{name}.model={model}", f"{name}.base_url={url}"]
+    return [f"{name}.model={model}", f"{name}.base_url={url}", "budget_usd=50"]
 
 
 def labelled(folder, url=None, *more):
@@ -48,8 +48,8 @@ def labelled(folder, url=None, *more):
 
 
 def spent(folder):
-    with closing(sqlite3.connect(folder / "calls.sqlite")) as db:
-        return db.execute("SELECT usd FROM spent").fetchone()[0]
+    """What was billed, and what may have been."""
+    return sum(astuple(spending_in(folder)))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_the_simulator_gives_the_same_labels_over_http_as_in_process(tmp_path, c
 def test_the_simulator_answers_under_no_other_name():
     with simulating() as url, pytest.raises(openai.BadRequestError, match="the only model"):
         client = openai.OpenAI(base_url=url, api_key="none")
-        client.chat.completions.create(model="gpt-5", messages=[{"role": "user", "content": "Hello"}])
+        client.chat.completions.create(model="gpt-6.1-terra", messages=[{"role": "user", "content": "Hello"}])
 
 
 def test_responses_carry_effort_tools_and_reasoning_and_store_nothing(tmp_path):
@@ -126,15 +126,24 @@ def test_kill_in_any_phase_changes_no_output_and_costs_only_the_calls_in_flight(
     simulator = Simulator()
 
     async def answer(body):
-        return completion(body, f"Step {body['seed']} is plain.") if body["model"] == "gpt-5" else await simulator(body)
+        return (
+            completion(body, f"Step {body['seed']} is plain.")
+            if body["model"] == "gpt-6.1-terra"
+            else await simulator(body)
+        )
 
     def command(name, url):
-        arguments = [*settings(tmp_path / name, url), *role("teacher", "gpt-5", url), "concurrency=4", "budget_usd=5"]
+        arguments = [
+            *settings(tmp_path / name, url),
+            *role("teacher", "gpt-6.1-terra", url),
+            "concurrency=4",
+            "budget_usd=5",
+        ]
         return [sys.executable, "-c", RUN_PHASES, *arguments]
 
     with Server(answer) as server:
         subprocess.run(command("whole", server.url), check=True, capture_output=True)
-        calls, teaching = len(server.seen), sum(body["model"] == "gpt-5" for body in server.seen)
+        calls, teaching = len(server.seen), sum(body["model"] == "gpt-6.1-terra" for body in server.seen)
         server.answered.clear()
         moments = [*sorted(random.Random(0).sample(range(calls - teaching), 3)), calls - teaching // 2]
         for moment, how in zip(moments, [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL], strict=True):
@@ -166,7 +175,7 @@ def test_truncation_a_failed_call_and_an_unreadable_verdict_are_not_wrong_action
         return reply
 
     with Server(answer, lambda body: {3: 500, 4: 400}.get(odd(body))) as server:
-        arguments = [*settings(tmp_path, server.url), *role("judge", "gpt-5", server.url), "label.lazy=false"]
+        arguments = [*settings(tmp_path, server.url), *role("judge", "gpt-6.1-terra", server.url), "label.lazy=false"]
         cli("collect", *arguments)
         replaying = True
         assert "more than most_lost=0.01" in cli("label", *arguments, "most_lost=0.01", code=1).stderr
@@ -223,9 +232,9 @@ def test_a_judge_compares_messages_blind_and_a_teacher_writes_the_rationales(tmp
     simulator = Simulator()
 
     async def answer(body):
-        if body["model"] == "gpt-5-mini":
+        if body["model"] == "gpt-6-luna":
             return completion(body, "NO" if "Perhaps" in body["messages"][-1]["content"] else "**Yes.**")
-        if body["model"] == "gpt-5":
+        if body["model"] == "gpt-6.1-terra":
             stubborn = "cancel my order" in body["messages"][1]["content"]
             careless = stubborn or len(body["messages"]) == 2
             return completion(body, "Use list_orders." if careless else "One. Two! Three? Four.\nFive. Six.")
@@ -235,13 +244,17 @@ def test_a_judge_compares_messages_blind_and_a_teacher_writes_the_rationales(tmp
         return response
 
     with Server(answer) as server:
-        roles = [*role("judge", "gpt-5-mini", server.url), *role("teacher", "gpt-5", server.url), "env.tasks=30"]
+        roles = [
+            *role("judge", "gpt-6-luna", server.url),
+            *role("teacher", "gpt-6.1-terra", server.url),
+            "env.tasks=30",
+        ]
         for stage in PHASES:
             cli(stage, *settings(tmp_path, server.url), *roles)
 
     last_steps = {step["task_id"]: step["evidence"] for step in read_lines(tmp_path / "steps.jsonl")}.values()
     assert all(each["low"]["matches"] == 0 < each["medium"]["matches"] for each in last_steps)
-    asked = [body for body in server.seen if body["model"] == "gpt-5-mini"]
+    asked = [body for body in server.seen if body["model"] == "gpt-6-luna"]
     assert asked and not any(level in json.dumps(asked) for level in ("medium", "high"))
     # A first step's action is `list_orders`. The teacher is asked again, and the evidence stands in if it persists.
     first = [each for each in read_lines(tmp_path / "rationales.jsonl") if each["at"] == 2]

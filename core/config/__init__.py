@@ -18,6 +18,7 @@ from effort_router.core.config.training import (
     SftConfig,
     SplitConfig,
 )
+from effort_router.core.llm.prices import retirement
 
 
 class Config(Section):
@@ -73,6 +74,11 @@ class Config(Section):
             "writer": self.writer.server,
         }
         return {role: endpoint for role, endpoint in roles.items() if endpoint}
+
+    @property
+    def retirements(self) -> list[str]:
+        models = (each.model_at(level) for each in self.endpoints.values() for level in each.levels_called)
+        return list(dict.fromkeys(filter(None, map(retirement, models))))
 
     @model_validator(mode="after")
     def _paid_endpoints_have_a_budget(self) -> Self:

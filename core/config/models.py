@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -9,12 +10,16 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 from effort_router.core.config.base import Section, one_of
 from effort_router.core.ledger import Price
-from effort_router.core.llm.prices import SIMULATOR_PRICE, listed_price
+from effort_router.core.llm.prices import SIMULATOR_PRICE, is_sold, listed_price
 from effort_router.core.wire import APIS
 from effort_router.core.wire.api import Api
+from effort_router.core.wire.updates import why_no_updates
 
 SIMULATED = "simulated"
 OPENAI = "https://api.openai.com/v1"
+ANTHROPIC = "https://api.anthropic.com/v1"
+AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+NEEDS_BUDGET = "is paid for, even if through a gateway on this machine, so say what may be spent: add budget_usd=N"
 
 
 def is_loopback(host: str | None) -> bool:
@@ -50,7 +55,7 @@ class Level(Section):
 
 
 class Endpoint(Section):
-    """An OpenAI-compatible server. With no `base_url` it is OpenAI's."""
+    """A model at a server. With no `base_url` that is OpenAI's, or for Claude Anthropic's."""
 
     model: str
     base_url: str | None = None
@@ -69,7 +74,7 @@ class Endpoint(Section):
             parts = urlsplit(url)
             if parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("expected an address such as http://127.0.0.1:8000/v1")
-            if parts.username or parts.password or parts.query:
+            if parts.username or parts.password or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
                 raise ValueError("the address is saved with the run, so keep keys out of it and set api_key_env")
         return url
 
@@ -82,16 +87,48 @@ class Endpoint(Section):
 
     @property
     def url(self) -> str:
-        return self.base_url or OPENAI
+        return self.base_url or self._default_url
+
+    @property
+    def _default_url(self) -> str:
+        return ANTHROPIC if self.api == "messages" or self.model.startswith("claude") else OPENAI
+
+    @property
+    def spellings(self) -> list[str | None]:
+        """The values of `base_url` that mean this address, its own first."""
+        address, mark, query = self.url.partition("?")
+        bare, slashed = (address.rstrip("/") + end + mark + query for end in ("", "/"))
+        return list(dict.fromkeys([self.base_url, bare, slashed, *([None] if bare == self._default_url else [])]))
+
+    @property
+    def _host(self) -> str:
+        return "" if self.in_process else urlsplit(self.url).hostname or ""
 
     @property
     def is_openai(self) -> bool:
-        return not self.in_process and urlsplit(self.url).hostname == urlsplit(OPENAI).hostname
+        return self._host == urlsplit(OPENAI).hostname
+
+    @property
+    def is_anthropic(self) -> bool:
+        return self._host == urlsplit(ANTHROPIC).hostname
+
+    @property
+    def key_variable(self) -> str | None:
+        """Unless the config names it, a provider's key goes to that provider alone, and never in the clear."""
+        if self.api_key_env or not self.url.startswith("https:"):
+            return self.api_key_env
+        if self._host.endswith(AZURE_HOSTS):
+            return "AZURE_OPENAI_API_KEY"
+        return "OPENAI_API_KEY" if self.is_openai else "ANTHROPIC_API_KEY" if self.is_anthropic else None
 
     @property
     def speaks(self) -> Api:
         """OpenAI's newer models take tools together with an effort only through Responses."""
-        return APIS[self.api or ("responses" if self.is_openai else "chat")]
+        if self.api:
+            return APIS[self.api]
+        if self.is_anthropic and self.base_url is None:
+            return APIS["messages"]
+        return APIS["responses" if self.is_openai else "chat"]
 
     @property
     def in_process(self) -> bool:
@@ -101,13 +138,28 @@ class Endpoint(Section):
     def local(self) -> bool:
         return self.in_process or is_loopback(urlsplit(self.base_url or "").hostname)
 
+    def model_at(self, level: Level | None) -> str:
+        return (level and level.model) or self.model
+
+    def is_paid(self, level: Level | None = None) -> bool:
+        """A server on this machine may be a gateway. The signs are a key, and a model that can only be bought."""
+        model = self.model_at(level)
+        return not self.local or (model != SIMULATED and bool(self.api_key_env or is_sold(model)))
+
+    @property
+    def levels_called(self) -> Sequence[Level | None]:
+        return [None]
+
     def price_of(self, level: Level | None = None) -> Price:
-        model = (level and level.model) or self.model
+        model = self.model_at(level)
         price = (
             (level and level.price) or self.price or (SIMULATOR_PRICE if model == SIMULATED else listed_price(model))
         )
         if price is None:
-            raise ValueError(f"no price is known for {model}: set price.input and price.output, in USD per million")
+            raise ValueError(
+                f"no price is known for {model}, so it is mistyped, very new or your own: "
+                "correct its name, or set price.input and price.output, in USD per million tokens"
+            )
         return price
 
 
@@ -126,6 +178,11 @@ class BackboneConfig(Endpoint):
     model: str = SIMULATED
     levels: list[Level] = Field(["low", "medium", "high"], min_length=2, validate_default=True)
     shared_cache: bool = False
+    effort_updates: bool = False
+
+    @property
+    def levels_called(self) -> Sequence[Level | None]:
+        return self.levels
 
     @field_validator("levels", mode="before")
     @classmethod
@@ -140,6 +197,8 @@ class BackboneConfig(Endpoint):
             raise ValueError("the simulator speaks Chat Completions only")
         if len({level.name for level in self.levels}) < len(self.levels):
             raise ValueError("two levels have the same name")
+        if self.effort_updates and (reason := why_no_updates(self.speaks, self.levels)):
+            raise ValueError(f"effort_updates cannot be used: {reason}")
         for level in self.levels:
             self.price_of(level)
         return self

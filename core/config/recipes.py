@@ -10,8 +10,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from effort_router.core.config import Config
+from effort_router.core.config.run_names import default_run_dir
 from effort_router.core.errors import UserError
-from effort_router.core.files import describe, read_text
+from effort_router.core.files import TOO_DEEP, describe, read_text, too_deep
+from effort_router.core.llm.prices import prices_of_run
+from effort_router.core.wire.params import value_at
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -29,11 +32,13 @@ def load_config(source: str, overrides: Sequence[str] = ()) -> Config:
         raise UserError(f"{path} should hold `key: value` settings")
     for override in overrides:
         _apply(settings, override)
+    if too_deep(settings):
+        raise UserError(f"a setting cannot be used: {TOO_DEEP}")
     if settings.get("run_dir") is None:
-        data = settings["env"].get("path") if isinstance(settings.get("env"), dict) else None
-        settings["run_dir"] = Path("runs", f"{path.stem}-{Path(str(data)).stem}" if data else path.stem)
+        settings["run_dir"] = default_run_dir(path.stem, value_at(settings, ("env", "path")))
     try:
-        return Config.model_validate(settings)
+        with prices_of_run(Path(str(settings["run_dir"])).expanduser()):
+            return Config.model_validate(settings)
     except ValidationError as error:
         unknown = [problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"]
         raise UserError(_unknown_key(unknown[0]) if unknown else describe(error)) from None
@@ -59,6 +64,8 @@ def _parse_yaml(text: str, where: str) -> Any:
         raise UserError(f"{where}{line}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{where}: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise UserError(f"{where}: {TOO_DEEP}") from None
 
 
 def _apply(settings: dict[str, Any], override: str) -> None:

@@ -7,18 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from effort_router.core.errors import UserError
-from effort_router.core.ledger import MILLION, Price
-from effort_router.core.llm.call_cache import CallCache
+from effort_router.core.ledger import MILLION, Price, dollars
+from effort_router.core.llm.call_cache import CallCache, Spending
 from effort_router.core.messages import Body
+from effort_router.core.wire.params import LIMITS
 
-LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 TEMPLATE_TOKENS = 256  # what a chat template adds
 IMAGE_TOKENS = 8192
 LEAST_OUTPUT_TOKENS = 16
+UNBOUNDED_TOKENS = 65_536  # the least that is set aside for reasoning that a request's limit does not bound
 
 
 class OverBudget(UserError):
     pass
+
+
+def limits_in(body: Body) -> dict[str, int]:
+    return {name: body[name] for name in LIMITS if name in body}
 
 
 @dataclass(frozen=True)
@@ -28,67 +33,98 @@ class Worst:
     input_usd: float
     output_tokens: int
     usd_per_token: float
+    unbounded_tokens: int = 0  # of reasoning, on top of the request's limit
 
     @staticmethod
-    def of(body: Body, price: Price) -> "Worst":
+    def of(body: Body, price: Price, unbounded_tokens: int = 0) -> "Worst":
         text = json.dumps(body, ensure_ascii=False).encode(errors="replace")  # no token is shorter than a byte
-        tokens = len(text) + TEMPLATE_TOKENS + IMAGE_TOKENS * text.count(b'"image_url":')
-        output = max(body.get(key, 0) for key in LIMITS)
-        return Worst(tokens * max(price.input, price.cached_input) / MILLION, output, price.output / MILLION)
+        images = text.count(b'"image_url":') + text.count(b'"type": "image"')
+        tokens = len(text) + TEMPLATE_TOKENS + IMAGE_TOKENS * images
+        rates = price.for_prompt(tokens)
+        input_usd = tokens * max(rates.input, rates.cached_input, rates.written_input) / MILLION
+        return Worst(input_usd, max(limits_in(body).values(), default=0), rates.output / MILLION, unbounded_tokens)
 
     def usd(self, output_tokens: float) -> float:
-        return self.input_usd + output_tokens * self.usd_per_token
+        return self.input_usd + (output_tokens + self.unbounded_tokens) * self.usd_per_token
 
 
 @dataclass(frozen=True)
 class Hold:
-    id: int | None
+    id: int
     output_tokens: int  # fewer than were asked for, where the budget's end covers no more
 
 
 class Budget:
+    """The limit covers what was billed, what may have been, and what is held for calls in flight."""
+
     def __init__(self, cache: CallCache, limit: float | None) -> None:
         self.limit = limit
-        self.pause_at = math.inf  # no call starts once this much is spent
+        self.pause_at = math.inf  # no call starts once this much has been billed
         self._cache = cache
+        self._cushions: dict[int, float] = {}  # by hold: kept free in case its model proves unbounded
         self._queue = asyncio.Lock()
         self._settled = asyncio.Event()
 
     @property
     def spent_usd(self) -> float:
-        return self._cache.spent_usd
+        return self._cache.spending.billed_usd
 
-    async def hold(self, worst: Worst) -> Hold:
-        """Waits while calls in flight hold the money."""
+    @property
+    def doubtful_usd(self) -> float:
+        return self._cache.spending.doubtful_usd
+
+    @property
+    def doubt(self) -> str:
+        """What to tell a user whom the budget has cut short, if failed calls had a part in that."""
+        if not self.doubtful_usd:
+            return ""
+        return (
+            f"Calls that failed may have been billed, so ${dollars(self.doubtful_usd)} of the budget is kept for them; "
+            "if your provider's bill shows that they were not, raise budget_usd by that much."
+        )
+
+    async def hold(self, worst: Worst, untried: bool = False) -> Hold:
+        """Waits while calls in flight hold the money. An `untried` model may yet pass its limit on output."""
+        cushion = UNBOUNDED_TOKENS * worst.usd_per_token if untried else 0
         async with self._queue:
-            while (hold := self._try_to_hold(worst)) is None:
+            while (hold := self._try_to_hold(worst, cushion)) is None:
                 self._settled.clear()
                 with suppress(TimeoutError):  # another process may be the one that settles
                     await asyncio.wait_for(self._settled.wait(), 0.1)
+            self._cushions[hold.id] = cushion
             return hold
 
-    def _try_to_hold(self, worst: Worst) -> Hold | None:
-        if self.spent_usd >= self.pause_at:
-            raise self.reached()
-        if self.limit is None:
-            return Hold(None, worst.output_tokens)
+    def _try_to_hold(self, worst: Worst, cushion: float) -> Hold | None:
         with self._cache.transaction():
-            held, tokens = self._cache.held_usd, worst.output_tokens
-            free = self.limit - self.spent_usd - held
+            spending, tokens = self._cache.spending, worst.output_tokens
+            if spending.billed_usd >= self.pause_at:
+                raise self.reached()
+            held = self._cache.held_usd + sum(self._cushions.values())
+            free = (self.limit or math.inf) - spending.billed_usd - spending.doubtful_usd - held
+            # Calls in flight share half of what is left, so that one outage cannot put all of it in doubt.
+            if held and held + worst.usd(tokens) + cushion > (held + free) / 2:
+                return None
+            if worst.usd(min(tokens, LEAST_OUTPUT_TOKENS)) > free:
+                raise self.reached(worst.unbounded_tokens)
             if worst.usd(tokens) > free:
-                if held:
-                    return None
-                if worst.usd(min(tokens, LEAST_OUTPUT_TOKENS)) > free:
-                    raise self.reached()
-                tokens = int((free - worst.input_usd) / worst.usd_per_token)
+                tokens = int((free - worst.usd(0)) / worst.usd_per_token)
             return Hold(self._cache.hold(worst.usd(tokens)), tokens)
 
-    def settle(self, hold: Hold, usd: float, keep: tuple[bytes, str] | None) -> None:
-        self._cache.settle(hold.id, usd, keep)
+    def settle(self, hold: Hold, cost: Spending, keep: tuple[bytes, Body] | None = None) -> None:
+        del self._cushions[hold.id]
         self._settled.set()
+        try:
+            self._cache.settle(hold.id, cost, keep)
+        except UserError:
+            self.pause_at = 0  # the hold is never released, so no call may wait for it
+            raise
 
-    def reached(self) -> OverBudget:
-        return OverBudget(
-            f"spent ${self.spent_usd:.4g}, and the next call could pass budget_usd={self.limit}. "
-            "Finished calls are saved; raise the budget to go on."
-        )
+    def reached(self, unbounded_tokens: int = 0) -> OverBudget:
+        sentences = [f"spent ${dollars(self.spent_usd)}, and the next call could pass budget_usd={self.limit}."]
+        if unbounded_tokens:
+            sentences.append(
+                f"A request's limit may not bound this model's reasoning, so each call needs room for "
+                f"{unbounded_tokens:,} more tokens."
+            )
+        sentences += [self.doubt, "Finished calls are saved; raise the budget to go on."]
+        return OverBudget(" ".join(filter(None, sentences)))

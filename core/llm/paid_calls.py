@@ -1,154 +1,210 @@
-"""Calls to model servers: answered from the cache if they can be, else within the budget and retried."""
+"""Calls to model servers: answered from the cache if they can be, else within the budget and retried.
+
+A failure may be the server's or the request's. So nothing more is sent until the server has answered a probe, which
+costs next to nothing: an outage then puts in doubt only the calls that were in flight when it began.
+"""
 
 import asyncio
-import hashlib
-import json
 import random
 import re
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import count
 
-from effort_router.core.config.models import Endpoint
+from effort_router.core.config.models import NEEDS_BUDGET, Endpoint
 from effort_router.core.errors import Crash, TooLong, UserError
-from effort_router.core.llm.budget import LIMITS, Budget, Worst
-from effort_router.core.llm.call_cache import CallCache
-from effort_router.core.llm.client import Request, Transport, request_body
-from effort_router.core.llm.transport import CallFailed
+from effort_router.core.ledger import Price
+from effort_router.core.llm.advice import describe, explain
+from effort_router.core.llm.budget import LEAST_OUTPUT_TOKENS, Hold, OverBudget, Worst, limits_in
+from effort_router.core.llm.call_cache import Spending
+from effort_router.core.llm.client import Request, request_body
+from effort_router.core.llm.prices import is_sold
+from effort_router.core.llm.run_calls import Paid, RunCalls
+from effort_router.core.llm.saved_calls import key_of
+from effort_router.core.llm.transport import CallFailed, HttpTransport
+from effort_router.core.messages import Body
+from effort_router.core.progress import note
 from effort_router.core.wire import parse_reply
 from effort_router.core.wire.api import Reply
+from effort_router.core.wire.params import value_at
+from effort_router.core.wire.usage import reported_usd
 
-FIRST_WAIT, LONGEST_WAIT = 0.25, 15.0  # seconds, where the server names none
+FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0  # seconds; ten waits come to about three minutes
 LONGEST_RETRY_AFTER = 900.0
 PROBE = [{"role": "user", "content": "Reply with OK."}]
-PROBE_RETRIES = 3
+WRONG_ADDRESS_PROBES = 2  # for a server that has never accepted a connection
 CONTEXT_FULL = re.compile(r"context.(length|size|window)|max_model_len|maximum model length|prompt is too long", re.I)
-
-
-class PaidCalls:
-    """What all the servers of one run share. With `private`, no error repeats what a server said."""
-
-    def __init__(self, cache: CallCache, budget_usd: float | None, concurrency: int, private: bool) -> None:
-        self.cache = cache
-        self.budget = Budget(cache, budget_usd)
-        self.slots = asyncio.Semaphore(concurrency)
-        self.private = private
-        self.in_flight: dict[bytes, asyncio.Task[tuple[Reply, float]]] = {}
-        self.closing = asyncio.Event()
-        self.worth_usd = 0.0  # of the replies given so far, cached ones included
-
-    async def drain(self) -> None:
-        """Starts no more calls, and waits for those that are being paid for."""
-        self.closing.set()
-        self.budget.pause_at = 0
-        await asyncio.gather(*self.in_flight.values(), return_exceptions=True)
 
 
 @dataclass
 class ServerClient:
     endpoint: Endpoint
-    transport: Transport
-    calls: PaidCalls
-    _has_answered: bool = False
+    transport: HttpTransport
+    calls: RunCalls
+    _probing: asyncio.Task[None] | None = None  # nothing else is sent while this is set
+    _answered: set[str | None] = field(default_factory=set)  # the levels that have
 
     async def complete(self, request: Request) -> Reply:
         """Raises `Crash` if this request alone cannot be answered, and `UserError` if the run cannot go on."""
-        key, in_flight = self._key(request), self.calls.in_flight
-        if saved := self.calls.cache.get(key):
-            reply, usd = parse_reply(json.loads(saved[0])), saved[1]
-        else:
+        body, in_flight = request_body(self.endpoint, request), self.calls.in_flight
+        if not (paid := self.calls.saved.find(self.endpoint, body, request.seed)):
+            key = key_of(self.endpoint.base_url, body, request.seed)
             if key not in in_flight:
                 in_flight[key] = asyncio.create_task(self._fetch(request, key))
                 in_flight[key].add_done_callback(lambda _: in_flight.pop(key))
-            reply, usd = await asyncio.shield(in_flight[key])  # an interrupted run still keeps the reply
+            paid = await asyncio.shield(in_flight[key])  # an interrupted run still keeps the reply
+        reply, usd = paid
         self.calls.worth_usd += usd
-        if reply.counts.output is None:
+        if reply.counts.output is None and not reply.lost:
             raise UserError(f"{self.endpoint.url} reports no token usage, so its calls cannot be priced")
+        if reply.lost:
+            raise Crash(reply.lost)
         return reply
 
-    def _key(self, request: Request) -> bytes:
-        identity = [self.endpoint.base_url, request_body(self.endpoint, request), request.seed]
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).digest()
-
-    async def _fetch(self, request: Request, key: bytes) -> tuple[Reply, float]:
+    async def _fetch(self, request: Request, key: bytes) -> Paid:
         try:
-            return await self._retrying(request, key, self.endpoint.retries)
+            return await self._retrying(request, key)
         except CallFailed as failure:
-            if failure.kind in ("refused", "broken", "lost"):
-                # If the server answers a trivial request with the same settings, the fault is in this one.
-                probe = replace(request, messages=PROBE, seed=0)
-                try:  # that it accepts the settings is worth remembering; that it is up is not
-                    saved = self._key(probe) if failure.kind == "refused" else None
-                    if not (saved and self.calls.cache.get(saved)):
-                        await self._retrying(probe, saved, min(self.endpoint.retries, PROBE_RETRIES))
-                except CallFailed as again:
-                    raise self._stop(again) from None
-                raise (TooLong if CONTEXT_FULL.search(failure.said) else Crash)(self._describe(failure)) from None
-            raise self._stop(failure) from None
+            if failure.kind == "refused":
+                await self._check_settings(request)
+            elif failure.kind != "lost":
+                raise self._error(failure) from None
+            # The server answers a trivial request, so the fault is in this one.
+            lost = TooLong if CONTEXT_FULL.search(failure.said) else Crash
+            raise lost(describe(failure, self.endpoint, self.calls.private)) from None
 
-    async def _retrying(self, request: Request, key: bytes | None, retries: int) -> tuple[Reply, float]:
+    async def _check_settings(self, refused: Request) -> None:
+        """Stops the run if a trivial request with the same settings is refused too."""
+        trivial = replace(refused, messages=PROBE, seed=0, earlier=())
+        body = request_body(self.endpoint, trivial)
+        if not self.calls.saved.find(self.endpoint, body, 0):
+            try:
+                await self._retrying(trivial, key_of(self.endpoint.base_url, body, 0))
+            except CallFailed as failure:
+                raise self._error(failure) from None
+
+    async def _retrying(self, request: Request, key: bytes) -> Paid:
         tries = 0
         while True:
             try:
-                async with self.calls.slots:
-                    return await self._send(request, key)
+                return await self._send(request, key)
             except CallFailed as failure:
-                tries += 1
-                wrong_address = failure.kind == "unreachable" and not self._has_answered and tries > 2
-                if tries > retries or wrong_address or failure.kind in ("refused", "denied"):
+                if failure.kind in ("refused", "denied", "unpaid"):
                     raise
-                wait = failure.retry_after
-                if wait is None:
-                    wait = min(FIRST_WAIT * 2 ** min(tries - 1, 20), LONGEST_WAIT) * random.uniform(0.75, 1)
-                elif wait > LONGEST_RETRY_AFTER:
-                    raise replace(failure, kind="busy", reason=f"{failure.reason}, retry in {wait:,.0f} s") from None
-                try:
-                    await asyncio.wait_for(self.calls.closing.wait(), wait)
-                except TimeoutError:
-                    continue
-                raise
+                if failure.kind != "limited":
+                    self._probing = self._probing or asyncio.create_task(self._probe(request, failure))
+                    await asyncio.shield(self._probing)
+                tries += 1
+                if tries > self.endpoint.retries:
+                    raise
+                await self.calls.sleep(self._wait(tries, failure))
 
-    async def _send(self, request: Request, key: bytes | None) -> tuple[Reply, float]:
-        body, price, budget = (
-            request_body(self.endpoint, request),
-            self.endpoint.price_of(request.level),
-            self.calls.budget,
-        )
-        worst = Worst.of(body, price)
-        hold = await budget.hold(worst)
-        shortened = hold.output_tokens < worst.output_tokens
-        body |= {name: min(body[name], hold.output_tokens) for name in LIMITS if name in body}
-        usd, keep = 0.0, None
-        try:
-            response = await self.transport(body)
+    async def _probe(self, failed: Request, failure: CallFailed) -> None:
+        """Returns once the server answers. If it never does, every later call gets this task's error."""
+        probe = Request(PROBE, 0, failed.level)
+        await self.calls.sleep(self._wait(1, failure))
+        for tries in count(1):
             try:
-                reply = parse_reply(response)
-            except ValueError as error:
-                raise CallFailed("lost", str(error)) from None
-            self._has_answered = True
-            counts = reply.counts
-            if counts.input is None or counts.output is None:
-                usd = worst.usd(hold.output_tokens if counts.output is None else counts.output)
-            else:  # OpenRouter says what it charged
-                usd = max(price.bill(counts).usd, response["usage"].get("cost") or 0)
-            if key and counts.output is not None and not (shortened and reply.truncated):
-                keep = key, json.dumps(response)
+                await self._send(probe, None)
+                break
+            except OverBudget:  # a purchase goes on after it has reached a share of the budget
+                self._probing = None
+                raise
+            except CallFailed as again:
+                if again.kind == "refused":  # only a server that is up can object to so low a limit
+                    break
+                never_reached = again.reason.startswith("no connection") and not self._answered
+                wrong_address = never_reached and tries >= WRONG_ADDRESS_PROBES
+                if wrong_address or tries > self.endpoint.retries or again.kind in ("denied", "unpaid"):
+                    raise self._error(again) from None
+                if tries == 2:
+                    note(f"{self.endpoint.url} is down ({again.reason}). Only probes are sent until it is back.")
+                await self.calls.sleep(self._wait(tries, again))
+        if tries > 2:
+            note(f"{self.endpoint.url} is back.")
+        self._probing = None
+
+    def _wait(self, tries: int, failure: CallFailed) -> float:
+        asked = failure.retry_after or 0
+        if asked > LONGEST_RETRY_AFTER:
+            raise self._error(replace(failure, reason=f"{failure.reason}, retry in {asked:,.0f} s"))
+        return max(asked, min(FIRST_WAIT * 2 ** min(tries - 1, 20), LONGEST_WAIT) * random.uniform(0.75, 1))
+
+    async def _send(self, request: Request, key: bytes | None) -> Paid:
+        """One try, once the server is up, a slot is free and the money is set aside. A probe has no key."""
+        calls, is_probe = self.calls, key is None
+        body, price = request_body(self.endpoint, request), self.endpoint.price_of(request.level)
+        if calls.budget.limit is None and self.endpoint.is_paid(request.level):
+            raise UserError(f"{body['model']} at {self.endpoint.url} {NEEDS_BUDGET}")
+        self.transport.connect()
+        if is_probe:
+            body = _limited(body, LEAST_OUTPUT_TOKENS)
+        else:
+            calls.saved.note_limits(body)
+        while True:
+            if self._probing and not is_probe:
+                await asyncio.shield(self._probing)
+            async with nullcontext() if is_probe else calls.slots:
+                calls.check_running()
+                allowance = 0 if is_probe else calls.unbounded.allowance(body["model"])
+                worst = Worst.of(body, price, allowance)
+                hold = await calls.budget.hold(worst, untried=not is_probe and self._is_untried(request))
+                # The wait for the money may have been long.
+                outdated = not is_probe and (self._probing or allowance != calls.unbounded.allowance(body["model"]))
+                if not (outdated or calls.has_stopped):
+                    return await self._spend(hold, worst, request, body, key)
+                calls.budget.settle(hold, Spending())
+
+    def _is_untried(self, request: Request) -> bool:
+        """Whether it is still unknown if the limit on output holds. OpenAI and Anthropic say that it does."""
+        known = self.endpoint.is_openai or self.endpoint.is_anthropic
+        return not known and (request.level and request.level.name) not in self._answered
+
+    async def _spend(self, hold: Hold, worst: Worst, request: Request, body: Body, key: bytes | None) -> Paid:
+        calls, sent = self.calls, _limited(body, hold.output_tokens)
+        cost, keep = Spending(doubtful_usd=worst.usd(hold.output_tokens)), None  # until more is known
+        try:
+            reply = _reply_in(await self.transport(sent))
+            counts, cut_by_budget = reply.counts, reply.truncated and sent != body
+            if counts.output is not None:
+                cost = self._cost_of(reply, self.endpoint.price_of(request.level), worst)
+                calls.unbounded.learn(sent, reply)
+                keep = (key, reply.response) if key and not cut_by_budget else None
         except CallFailed as failure:
-            usd = worst.usd(hold.output_tokens) if failure.kind == "lost" else 0.0
+            if failure.kind != "lost":
+                cost = Spending()
+            if failure.kind == "unpaid":
+                calls.stop(str(self._error(failure)))
             raise
         finally:
-            budget.settle(hold, usd, keep)
-        if shortened and reply.truncated:
-            raise budget.reached()
-        return reply, usd
+            calls.budget.settle(hold, cost, keep)
+        if key is None:
+            return reply, cost.billed_usd
+        self._answered.add(request.level.name if request.level else None)
+        if cut_by_budget:
+            raise calls.budget.reached()
+        return reply, cost.billed_usd
 
-    def _describe(self, failure: CallFailed) -> str:
-        said = "" if self.calls.private else " ".join(failure.said.split())[:500]
-        return f"{self.endpoint.url} failed for {self.endpoint.model}: {failure.reason} {said}".strip()
+    def _cost_of(self, reply: Reply, price: Price, worst: Worst) -> Spending:
+        """By its tokens, or as a gateway such as OpenRouter reports it if that is more."""
+        reported = reported_usd(reply.response)
+        if reported is None and value_at(reply.response, ("usage", "cost")) is not None:
+            self.calls.note_once(f"{self.endpoint.url} reports a usage.cost that is no amount; its tokens are priced.")
+        if self.calls.budget.limit is None and (reported or is_sold(str(reply.response.get("model")))):
+            self.calls.stop(f"by its replies, {self.endpoint.model} at {self.endpoint.url} {NEEDS_BUDGET}")
+        billed = max(price.bill(reply.counts).usd, reported or 0)
+        return Spending(billed, worst.input_usd if reply.counts.input is None and not reported else 0)
 
-    def _stop(self, failure: CallFailed) -> UserError:
-        if "/responses" in failure.said and self.endpoint.api != "responses" and not self.endpoint.is_openai:
-            advice = "Set its api=responses."
-        elif self.calls.private and failure.said:
-            advice = "Its words could quote the logs; `effort-router doctor` shows them for a request of its own."
-        else:
-            advice = "Finished calls are saved; run the same command to go on."
-        return UserError(f"{self._describe(failure)}. {advice}")
+    def _error(self, failure: CallFailed) -> UserError:
+        return UserError(explain(failure, self.endpoint, self.calls.private))
+
+
+def _limited(body: Body, tokens: int) -> Body:
+    return body | {name: min(limit, tokens) for name, limit in limits_in(body).items()}
+
+
+def _reply_in(response: Body) -> Reply:
+    try:
+        return parse_reply(response)
+    except ValueError as error:
+        raise CallFailed("lost", str(error)) from None

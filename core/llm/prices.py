@@ -1,9 +1,16 @@
-"""What models cost."""
+"""What models cost, and which can still be had."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from effort_router.core.errors import UserError
+from effort_router.core.files import read_json
 from effort_router.core.ledger import LongPrice, Price
 
 SIMULATOR_PRICE = Price(input=0.07, cached=0.035, output=0.30)
@@ -18,10 +25,62 @@ PRICES = {
     "o3-mini": Price(input=1.10, cached=0.55, output=4.40),
 }
 
+PRICES_FILE = "prices.json"
+
+# Each with the day on which OpenAI stops serving it, if that is still to come.
+RETIRED = {"gpt-5": None, "gpt-5-mini": None, "o3-mini": None, "gpt-4o": "2027-01-14"}
+CURRENT = "gpt-6-luna, gpt-6.1-terra and gpt-6.2-sol"
+OPEN_WEIGHTS = re.compile(r"gpt-oss|gemma|llama|qwen", re.IGNORECASE)
+
+_run_prices: ContextVar[dict[str, Price] | None] = ContextVar("run_prices", default=None)
+
+
+@contextmanager
+def prices_of_run(run_dir: Path) -> Iterator[None]:
+    """Within it each model keeps the price that this run first used, whatever the table says now."""
+    token = _run_prices.set(_stored_prices(run_dir))
+    try:
+        yield
+    finally:
+        _run_prices.reset(token)
+
+
+def prices_used(run_dir: Path) -> dict[str, Price]:
+    """Those that the run has stored, and those that it has looked up since."""
+    return _run_prices.get() or _stored_prices(run_dir)
+
+
+def _stored_prices(run_dir: Path) -> dict[str, Price]:
+    if not (run_dir / PRICES_FILE).exists():
+        return dict(PRICES) if (run_dir / "run.json").exists() else {}
+    try:
+        return read_json(run_dir / PRICES_FILE, dict[str, Price])
+    except UserError as error:
+        raise UserError(f"{error}. Correct it, or write {{}} in it to use today's prices.") from None
+
 
 def listed_price(model: str) -> Price | None:
     """A publisher's prefix, as in `openai/gpt-6-luna`, does not count, and nor does a date at the end."""
-    return _in_table(model.rpartition("/")[2])
+    name, kept = model.rpartition("/")[2], _run_prices.get()
+    if kept is None:
+        return _in_table(name)
+    if name not in kept and (price := _in_table(name)):
+        kept[name] = price
+    return kept.get(name)
+
+
+def is_sold(model: str) -> bool:
+    """Whether a provider lists it, and it is not one of those that people serve themselves."""
+    return not OPEN_WEIGHTS.search(model) and _in_table(model.rpartition("/")[2]) is not None
+
+
+def retirement(model: str) -> str | None:
+    """What to tell someone who would call this model, if OpenAI has retired it or is about to."""
+    name = re.sub(r"-\d{4}-\d\d-\d\d$", "", model.rpartition("/")[2])
+    if name not in RETIRED:
+        return None
+    when = f"OpenAI's last day for {name} is {RETIRED[name]}" if RETIRED[name] else f"OpenAI has retired {name}"
+    return f"{when}; its current models are {CURRENT}. Saved calls are still replayed."
 
 
 @cache

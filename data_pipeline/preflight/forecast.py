@@ -11,6 +11,7 @@ import numpy as np
 
 from effort_router.core.config import Config
 from effort_router.core.ledger import Counts, Price
+from effort_router.core.llm.prices import prices_of_run
 from effort_router.core.messages import Message, Tool, line_of
 from effort_router.core.records import Trajectory
 from effort_router.data_pipeline.labelling.replay import matcher_of, places_of
@@ -140,14 +141,18 @@ def spends(config: Config, suite: Suite) -> Iterator[Spend]:
 
 
 def forecast(config: Config) -> list[str]:
-    suite = load_suite(config)
+    with prices_of_run(config.run_dir):
+        return _forecast(config, load_suite(config))
+
+
+def _forecast(config: Config, suite: Suite) -> list[str]:
     hosts = defaultdict(list)
     for role, endpoint in config.endpoints.items():
         if not endpoint.in_process:
             hosts[urlsplit(endpoint.url).netloc + (" (this machine)" if endpoint.local else "")].append(role)
     if config.grpo.vllm:
         hosts[urlsplit(config.grpo.vllm.url).netloc].append("the router's rollouts")
-    lines = [f"Dry run on {suite.name}: {len(suite.tasks):,} tasks.", *suite.notes, ""]
+    lines = [f"Dry run on {suite.name}: {len(suite.tasks):,} tasks.", *suite.notes, *config.retirements, ""]
     lines += [f"Text would go to {host}: {', '.join(roles)}." for host, roles in hosts.items()]
     lines.append("No other host would get any text." if hosts else "No host would get any text.")
     stages = [*RunDir(config, suite.digest).needs("eval"), "eval"]

@@ -32,7 +32,7 @@ def check_base(config: RouterConfig) -> None:
             f"router.base {config.base} is a {shape.model_type} model; "
             f"supported are {', '.join(ARCHITECTURES)}, without sliding windows"
         )
-    if config.layers and config.layers > shape.num_hidden_layers:
+    if isinstance(config.layers, int) and config.layers > shape.num_hidden_layers:
         raise UserError(f"router.layers is {config.layers}, but {config.base} has only {shape.num_hidden_layers}")
 
 
@@ -40,7 +40,7 @@ def find_checkpoint(source: str | Path) -> tuple[Path, Routing]:
     """The checkpoint's folder, downloaded if `source` is a Hub id, and its settings."""
     in_run = Path(source, "router").expanduser()
     file = _find(in_run if (in_run / FILE).exists() else source, FILE, "checkpoint")
-    if (found := read_json(file, _Versioned).format) != FORMAT:
+    if (found := read_json(file, _Versioned).format) > FORMAT:
         raise UserError(f"{source} has format {found}, from a newer effort-router; upgrade to open it")
     routing = read_json(file, Routing)
     if Path(source).expanduser().exists():

@@ -13,7 +13,7 @@ from effort_router.core.text import Table, markdown
 from effort_router.routers.learned.routing import Routing
 
 LOCAL_BASE = "a local model"
-STAGES = {"sft": "SFT", "grpo": "SFT, then GRPO"}
+STAGES = {"warm": "The warm start", "sft": "SFT", "grpo": "SFT, then GRPO"}
 
 
 class Findings(Protocol):
@@ -36,6 +36,11 @@ class Facts:
     data: str | None
     base_licence: str | None
     licence: str | None
+
+
+def stage_name(stage: str) -> str:
+    """As the report's tables have it."""
+    return "warm start" if stage == "warm" else stage.upper()
 
 
 def model_card(facts: Facts) -> str:
@@ -103,9 +108,9 @@ def _results(facts: Facts) -> list[str]:
         return ["This checkpoint has not been evaluated, and its operating point has not been validated."]
     if findings.checkpoint == facts.stage:
         return findings.verdict + findings.tables
-    other = f"{findings.checkpoint}".upper()
+    other = stage_name(str(findings.checkpoint))
     return [
-        f"The run chose its {other} checkpoint, not this one. Only the rows marked {facts.stage.upper()} below "
+        f"The run chose its {other} checkpoint, not this one. Only the rows marked {stage_name(facts.stage)} below "
         "describe this checkpoint, and its operating point has not been validated.",
         *findings.tables,
     ]

@@ -19,9 +19,10 @@ from effort_router.core.files import read_json
 from effort_router.core.hub_ids import has_hub_shape, is_hub_id
 from effort_router.core.progress import note, show
 from effort_router.core.text import public, public_copy
+from effort_router.experiment.run_dir import stages_done
 from effort_router.routers.learned.routing import FILE, Routing
 from effort_router.routers.learned.sources import find_checkpoint
-from effort_router.training.hub.card import LOCAL_BASE, Facts, Findings, model_card
+from effort_router.training.hub.card import LOCAL_BASE, Facts, Findings, model_card, stage_name
 
 CARD = "README.md"
 SETTINGS = ("config.json", "generation_config.json", "tokenizer_config.json")
@@ -40,11 +41,6 @@ class Options:
     data: str | None = None
     licence: str | None = None
     dry_run: bool = False
-
-
-@dataclass(frozen=True)
-class _Progress:
-    done: dict[str, str]
 
 
 def publish(run_dir: Path, repo_id: str, options: Options, read_findings: Callable[[Path], Findings]) -> None:
@@ -70,8 +66,10 @@ def publish(run_dir: Path, repo_id: str, options: Options, read_findings: Callab
         note(f"Nothing was uploaded. The files are {', '.join(sorted(files))}.")
         return
     with _hub_errors():
-        private = _upload(hub, repo_id, files, options.public, f"Publish the {stage.upper()} router")
-    note(f"Published the {stage.upper()} router to {hub.endpoint}/{repo_id} ({'private' if private else 'public'}).")
+        private = _upload(hub, repo_id, files, options.public, f"Publish the {stage_name(stage)} router")
+    note(
+        f"Published the {stage_name(stage)} router to {hub.endpoint}/{repo_id} ({'private' if private else 'public'})."
+    )
     if private and options.public:
         note("The repository was private already, and stays so until you change that in its settings.")
 
@@ -82,7 +80,7 @@ def _choose(
     """The stage, its checkpoint, and the run's results if they are those of its present checkpoints."""
     if not (run_dir / "run.json").exists():
         raise UserError(f"{run_dir} is not a run directory")
-    done = read_json(run_dir / "run.json", _Progress).done
+    done = stages_done(run_dir)
     results = read_findings(run_dir) if "eval" in done else None
     if results and results.folds:
         raise UserError(f"{run_dir} is a cross-validation, which has no one router; run without folds")
