@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from effort_router.core.errors import exit_on_user_error
+from effort_router.core.progress import show
 
 app = typer.Typer()
 
@@ -31,7 +32,7 @@ def _add_pipeline_command(name: str, stage: str | None, description: str) -> Non
                 from effort_router.core.config.recipes import load_config
                 from effort_router.data_pipeline.preflight.forecast import forecast
 
-                print(*forecast(load_config(config, overrides or [])), sep="\n")
+                show(*forecast(load_config(config, overrides or [])))
             else:
                 from effort_router.cli.stages import run_stages
 
@@ -55,12 +56,13 @@ def import_(
     sources: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or Hub datasets of logs.")],
     out: Annotated[Path, typer.Option(help="The JSONL file of trajectories to write.")],
     tools: Annotated[Path | None, typer.Option(help="JSON tool schemas, for conversations that have none.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file at --out, if there is one.")] = False,
 ) -> None:
     """Turn agent logs into trajectories."""
     from effort_router.data_pipeline.importing import import_logs
 
     with exit_on_user_error():
-        print(*import_logs(sources, out, tools), sep="\n")
+        show(*import_logs(sources, out, tools, force))
 
 
 @app.command()
@@ -71,7 +73,7 @@ def doctor(config: Source, overrides: Overrides = None) -> None:
 
     with exit_on_user_error():
         settings = load_config(config, overrides or [])
-        if not examine(settings, lambda role, finding: print(f"{finding.status:<8}{role}: {finding.text}", flush=True)):
+        if not examine(settings, lambda role, finding: show(f"{finding.status:<8}{role}: {finding.text}")):
             raise SystemExit(1)
 
 

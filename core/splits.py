@@ -21,7 +21,7 @@ def prompt_key(task: Task) -> str:
 
 def split_tasks(tasks: Iterable[Task], config: SplitConfig, seed: int) -> Splits:
     """A seeded split that does not depend on the order of `tasks`."""
-    clusters = _clusters(tasks, config.by_group, seed)
+    clusters = clusters_of(tasks, config.by_group, seed)
     shares = [config.test, config.validation, 1 - config.test - config.validation]
     test, validation, train = _dealt(clusters, shares, config.by_group)
     return _checked(test, validation, train, config.by_group)
@@ -29,7 +29,7 @@ def split_tasks(tasks: Iterable[Task], config: SplitConfig, seed: int) -> Splits
 
 def fold_tasks(tasks: Iterable[Task], config: SplitConfig, folds: int, seed: int) -> list[Splits]:
     """Every task is a test task once. A fold's validation tasks are a share of the other folds' tasks."""
-    clusters = _clusters(tasks, config.by_group, seed)
+    clusters = clusters_of(tasks, config.by_group, seed)
     if len(clusters) < folds:
         raise UserError(f"folds is {folds}, but there are only {len(clusters)} {_unit(config.by_group)}")
     parts = _dealt(clusters, [1 / folds] * folds, config.by_group)
@@ -42,7 +42,7 @@ def fold_tasks(tasks: Iterable[Task], config: SplitConfig, folds: int, seed: int
     return splits
 
 
-def _clusters(tasks: Iterable[Task], by_group: bool, seed: int) -> list[Cluster]:
+def clusters_of(tasks: Iterable[Task], by_group: bool, seed: int) -> list[Cluster]:
     """In seeded order. Groups that share a prompt become one."""
     tasks = sorted(tasks, key=lambda task: task.id)
     if by_group and (loose := [task.id for task in tasks if not task.group]):

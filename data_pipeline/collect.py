@@ -1,18 +1,21 @@
 """Phase 1: for each task, the shortest trajectory that succeeded at the highest level."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from effort_router.core.episode import Attempt
 from effort_router.core.errors import UserError
 from effort_router.core.files import write_json, write_jsonl
+from effort_router.core.messages import text_of
 from effort_router.core.progress import note
 from effort_router.core.records import Episode, Split, Task, Trajectory
 from effort_router.core.seeds import seed_of, share_of
 from effort_router.core.splits import prompt_key
 from effort_router.data_pipeline.failures import Failures
-from effort_router.data_pipeline.preflight.pilot import check_levels_differ, row_of
+from effort_router.data_pipeline.preflight.pilot import check_effort
 from effort_router.data_pipeline.recording import record_questions
-from effort_router.envs.data.logs.references import shortest_success, task_of
+from effort_router.envs.data.logs.openings import own_prompts, repeated, tasks_of
+from effort_router.envs.data.logs.references import shortest_success
 from effort_router.experiment.experiment import Experiment
 from effort_router.routers.fixed import FixedRouter
 
@@ -30,9 +33,7 @@ def collect(experiment: Experiment) -> None:
     sampler = _Sampler(experiment)
     fixed: list[Episode] = []
     if suite.calls_backbone:
-        trial = sampler.fixed_levels(splits["train"][:TRIAL_TASKS], "Checking that the levels differ")
-        sampler.failures.check()
-        check_levels_differ(experiment, list(filter(None, map(row_of, trial))))
+        check_effort(experiment, splits["train"][:TRIAL_TASKS])
     if suite.measures == "success":
         fixed = [x for each in sampler.fixed_levels(splits["train"], "Fixed levels on training tasks") for x in each]
     references = imported or suite.given_references(splits) or sampler.references()
@@ -89,18 +90,20 @@ class _Sampler:
 def _place_imported(experiment: Experiment, ids: dict[Split, list[str]]) -> list[Trajectory]:
     """Imported trajectories in place of phase 1. Those of other tasks are added to `ids`; those of test tasks go."""
     config = experiment.config
-    by_id = {task.id: name for name, tasks in experiment.splits.items() for task in tasks}
-    by_prompt = {prompt_key(task): name for name, tasks in experiment.splits.items() for task in tasks}
+    references = experiment.suite.references
+    groups = [prompt_key(task) for task in tasks_of(references)]
+    known = _splits_of_groups(experiment, groups)
     validation = config.split.validation / (1 - config.split.test)
-    kept, used = [], set()
-    for trajectory in experiment.suite.references:
-        prompt = prompt_key(task_of(trajectory))
-        known = [by_id.get(trajectory.task_id.partition("#")[0]), by_prompt.get(prompt)]
-        if "test" in known:
+    kept, used, training = [], set(), set(ids["train"])
+    for trajectory, group in zip(references, groups, strict=True):
+        if "test" in known[group]:
             continue
-        split = known[0] or known[1] or ("validation" if share_of(config.seed, prompt) < validation else "train")
-        if trajectory.task_id not in by_id:
+        drawn: Split = "validation" if share_of(config.seed, group) < validation else "train"
+        split = "validation" if "validation" in known[group] else "train" if known[group] else drawn
+        if trajectory.task_id not in experiment.tasks:
             ids[split].append(trajectory.task_id)
+        elif split == "validation" and trajectory.task_id in training:
+            continue  # it repeats a validation task, under a training task's id
         kept.append(trajectory)
         used.add(split)
     overlap = len(experiment.suite.references) - len(kept)
@@ -112,3 +115,18 @@ def _place_imported(experiment: Experiment, ids: dict[Split, list[str]]) -> list
     if overlap:
         note(f"{overlap:,} imported trajectories are of test tasks, and are left out.")
     return kept
+
+
+def _splits_of_groups(experiment: Experiment, groups: list[str]) -> dict[str, set[Split]]:
+    """For each group of imported repeats, the splits of the suite's tasks that any of them matches by id or prompt."""
+    by_id = {task.id: name for name, tasks in experiment.splits.items() for task in tasks}
+    by_prompt = {prompt_key(task): name for name, tasks in experiment.splits.items() for task in tasks}
+    references = experiment.suite.references
+    known: dict[str, set[Split]] = defaultdict(set)
+    for trajectory, prompt, group in zip(references, own_prompts(references), groups, strict=True):
+        opening = trajectory.messages[: trajectory.steps[0]]
+        prompts = [prompt, *(text_of(message) for message in opening if message["role"] != "assistant")]
+        matches = [by_id.get(trajectory.task_id) or by_id.get(repeated(trajectory.task_id))]
+        matches += [by_prompt.get(prompt_key(Task("", each))) for each in prompts]
+        known[group].update(filter(None, matches))
+    return known

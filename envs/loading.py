@@ -12,7 +12,6 @@ def load_suite(config: Config) -> Suite:
     suite: Suite = import_module(f"effort_router.envs.{config.env.source.loader}").load(config)
     if not config.collect.path:
         return suite
-    references, notes = read_references(config.collect.path, config)
-    return replace(
-        suite, references=references, notes=suite.notes + notes, digest=suite.digest + digest_of_references(references)
-    )
+    logs = read_references(config.collect.path, config)
+    digest = suite.digest + digest_of_references(logs.trajectories)
+    return replace(suite, references=logs.trajectories, notes=suite.notes + logs.notes, digest=digest)

@@ -4,13 +4,15 @@ import hashlib
 import json
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cachetools import LRUCache
 
-from effort_router.core.messages import Body, Message, line_of
-from effort_router.core.wire.api import REASONING, Api
+from effort_router.core.identity import fingerprint, is_instruction
+from effort_router.core.messages import Body, Message
+from effort_router.core.wire.api import SENT_BACK, Api
 from effort_router.core.wire.bodies import encode
+from effort_router.serving.names import Names
 
 if TYPE_CHECKING:
     from effort_router.routers.learned.session import Session
@@ -33,6 +35,7 @@ class Standing:
 
     cached: tuple[float, ...]
     session: "Session | None"
+    efforts: tuple[str, ...] = ()  # of the model's latest turns
 
     @property
     def size(self) -> int:
@@ -54,7 +57,7 @@ class Turn:
     """A request, placed in its conversation."""
 
     messages: list[Message]
-    conversation: str  # a digest of the opening, so the same after a restart and on every replica
+    conversation: str  # its name, which sets its arm
     step: int
     key: bytes
     before: Standing | None
@@ -64,30 +67,33 @@ class Turn:
 class Conversations:
     def __init__(self, room: int) -> None:
         # Those that have been continued are kept apart, or they would push out conversations that wait for a person.
-        self._latest: LRUCache[bytes, Standing] = LRUCache(room // 2, lambda step: step.size)
+        self._latest: LRUCache[bytes, Standing] = LRUCache(room * 3 // 8, lambda step: step.size)
         self._continued: LRUCache[bytes, Standing] = LRUCache(room // 8, lambda step: step.size)
         self._exchanges: LRUCache[str, _Exchange] = LRUCache(room * 3 // 8, lambda x: BYTES_PER_ENTRY + len(x.messages))
+        self._names = Names(room // 8)
 
     @property
     def size(self) -> int:
-        return int(self._latest.currsize + self._continued.currsize + self._exchanges.currsize)
+        return int(self._latest.currsize + self._continued.currsize + self._exchanges.currsize) + self._names.size
 
     def recognise(self, api: Api, body: Body, label: str | None) -> Turn:
         """Finds the longest earlier request that this one extends. `label` is the caller's name for a conversation."""
         messages = self._whole(api, body)
-        who = [label, body.get("user"), body.get("safety_identifier")]
-        head = encode([who, body.get("tools")])
-        digest, characters, earlier = hashlib.sha256(head), len(head), []
+        who = encode([label, body.get("user"), body.get("safety_identifier")])
+        head = who + encode(body.get("tools"))
+        digest, characters, earlier, prints = hashlib.sha256(head), len(head), [], []
         for message in messages:
             if message["role"] == "assistant":
                 earlier.append(digest.digest())
-            line = line_of(message).encode(errors="replace")
+            line = fingerprint(message).encode(errors="replace")
             digest.update(line + b"\xff")
             characters += len(line)
-        opening = _opening(messages)
-        conversation = hashlib.sha256(encode(label or [who, opening])).hexdigest()[:16]
+            if not is_instruction(message):
+                prints.append(line)
+        place = self._names.place(who, messages, prints)
+        conversation = hashlib.sha256(encode(label)).hexdigest()[:16] if label else place.conversation
         before = next(filter(None, map(self._continue, reversed(earlier))), None)
-        return Turn(messages, conversation, len(earlier), digest.digest(), before, characters)
+        return Turn(messages, conversation, place.step, digest.digest(), before, characters)
 
     def remember(self, turn: Turn, step: Standing) -> None:
         _put(self._latest, turn.key, step)
@@ -97,7 +103,7 @@ class Conversations:
         added, previous = api.stored(request, response), api.continues(request)
         if added is None or (previous and previous not in self._exchanges):
             return
-        messages = encode([{key: each[key] for key in each if key != REASONING} for each in added])[1:-1]
+        messages = encode([{key: each[key] for key in each if key not in SENT_BACK} for each in added])[1:-1]
         depth = self._exchanges[previous].depth + 1 if previous else 0
         _put(self._exchanges, response["id"], _Exchange(previous, depth, messages))
 
@@ -124,20 +130,6 @@ class Conversations:
         history = json.loads(b"[%s]" % b",".join(each.messages for each in reversed(chain) if each.messages))
         instructions = list(takewhile(lambda message: message["role"] == "system", messages))
         return [*instructions, *history, *messages[len(instructions) :]]
-
-
-def _opening(messages: list[Message]) -> list[Any]:
-    """What the agent was given before it first answered. Instructions are left out: they may hold the time."""
-    opening: list[Any] = []
-    for message in messages:
-        if message["role"] == "assistant" and opening:
-            break
-        if message["role"] not in ("system", "developer", "assistant"):
-            content = message["content"]
-            opening += [content] if isinstance(content, str) else [part.get(part["type"]) for part in content]
-    if not opening:
-        raise ValueError("there is no user message")
-    return opening
 
 
 def _put(cache: LRUCache[K, V], key: K, value: V) -> None:

@@ -38,7 +38,7 @@ SHAREGPT = {
 }
 ITEMS = [
     {"role": "user", "content": [{"type": "input_text", "text": "Cold in Oslo?"}]},
-    {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "sk-secret"},
+    {"type": "reasoning", "id": "rs", "summary": []},
     {"type": "function_call", "call_id": "call", **CALL["function"]},
     {"type": "function_call_output", "call_id": "call", "output": "-3"},
     {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Yes."}]},

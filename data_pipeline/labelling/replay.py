@@ -12,6 +12,7 @@ from effort_router.core.messages import text_of
 from effort_router.core.progress import together
 from effort_router.core.records import Trajectory
 from effort_router.core.seeds import seed_of
+from effort_router.core.thinking import thinking_length
 from effort_router.data_pipeline.failures import Failures
 from effort_router.data_pipeline.labelling.matching import Matcher
 from effort_router.data_pipeline.labelling.rules import Grid, Sample, Verdict, next_level
@@ -84,6 +85,7 @@ class Replayer:
         # These seeds are not collection's, so the reference sample counts in no match rate.
         seed = seed_of(self._config.seed, "replay", trajectory.task_id, at, k)
         history, counts, reason = trajectory.history(at), None, None
+        thinking = 0
         verdict: Verdict
         try:
             for _ in range(MOST_THOUGHTS + 1):  # an agent may think first, and pays for that
@@ -95,6 +97,7 @@ class Replayer:
                     if counts
                     else reply.counts
                 )
+                thinking += thinking_length(reply.message)
                 if reply.truncated or not self.matcher.only_thinks(reply.message):
                     break
                 results = [
@@ -109,4 +112,4 @@ class Replayer:
         except Crash as crash:
             verdict, reason = "unreadable" if isinstance(crash, Unreadable) else "failed", str(crash)
         self.failures.count(reason)
-        return Sample(verdict, counts)
+        return Sample(verdict, counts, thinking)

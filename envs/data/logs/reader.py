@@ -4,23 +4,28 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from effort_router.core.errors import UserError
-from effort_router.core.files import is_hub_id, json_lines
-from effort_router.core.messages import Message, Tool, action_positions, line_of, text_of
+from effort_router.core.files import json_lines, parse, unpacked_name
+from effort_router.core.hub_ids import HOW_TO_INSIST, has_hub_shape, is_hub_id
+from effort_router.core.identity import turns_of, without_clock
+from effort_router.core.messages import Conversation, Message, Tool, line_of, text_of
 from effort_router.core.records import Trajectory
-from effort_router.core.wire import APIS
+from effort_router.envs.data.logs.assembly import Assembled, assemble, whole
 from effort_router.envs.data.logs.chat import clean_messages, clean_tools
 from effort_router.envs.data.logs.formats import Logged, recognise
+from effort_router.envs.data.logs.joining import join
+from effort_router.envs.data.logs.openings import shared_openings
+from effort_router.envs.data.logs.stored import MALFORMED, with_stored_turns
+from effort_router.envs.data.parquet import parquet_rows
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
-FORMATS = "OpenAI chat or Responses, τ-bench, τ²-bench, ShareGPT or AgentOccam"
-OF_REQUESTS = [api.title for api in APIS.values()]
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+FORMATS = "OpenAI chat or Responses, Anthropic Messages, τ-bench, τ²-bench, ShareGPT or AgentOccam"
+IMPORTED = "imported trajectories"
+ONLY_OURS = {"params", "sent", "context", "steered", "ending"}  # of a trajectory's fields, those that no log has
 
 
 @dataclass(frozen=True)
@@ -28,50 +33,88 @@ class Logs:
     trajectories: list[Trajectory]
     formats: list[str]
     notes: list[str]
+    lines: list[Logged]  # as they were found, before any joining
 
 
 def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None) -> Logs:
     """`tools_file` has schemas for the conversations that come without any."""
     supplied = read_tools(tools_file) if tools_file else []
-    found: list[tuple[Path, Logged]] = []
+    found: list[Logged] = []
+    paths: list[Path] = []  # of each of `found`
+    imported: list[Assembled] = []
     strays = 0
     for source in sources:
         files, before = _files(source), len(found)
         for path in files:
-            logged = list(_read(path, among_others=len(files) > 1))
-            found += [(path, each) for each in logged]
-            strays += not logged
+            read = list(_read(path, among_others=len(files) > 1))
+            for each in read:
+                if isinstance(each, Trajectory):
+                    imported.append(Assembled(each, each.task_id, len(found), frozenset(each.steps)))
+                found.append(Logged(IMPORTED) if isinstance(each, Trajectory) else each)
+            paths += [path] * len(read)
+            strays += not read
         if len(found) == before:
             raise UserError(f"{source} holds no logs in a known format: {FORMATS}")
 
-    formats = list(dict.fromkeys(each.format for _, each in found))
-    joined, orphans = _join_responses([each for _, each in found])
-    paths = {id(each): path for path, each in found}
-    longest = _longest(joined)
-    acted = [each for each in longest if action_positions(each.messages)]
+    complete, orphans = with_stored_turns(found)
+    spoken = {position: each for position, each in complete.items() if turns_of(each.messages)}
+    conversations = sorted([*imported, *_conversations(spoken)], key=lambda each: each.position)
+    acted = [each for each in conversations if each.trajectory.steps]
     if not acted:
         raise UserError("the logs hold no whole conversation in which the assistant acted")
 
-    trajectories = []
-    repeats: Counter[str] = Counter()
-    owners: dict[str, tuple[Path, str]] = {}
-    for each in acted:
-        stem = paths[id(each)].stem
-        if each.task_id is None:  # by content, so that adding to a log renames nothing
-            repeats[digest := _digests(each.messages)[-1].hex()] += 1
-            task_id = digest if repeats[digest] == 1 else f"{digest}-{repeats[digest]}"
-        else:  # two files may number different tasks alike; the same task has the same instructions
-            task_id = str(each.task_id)
-            instructions = text_of(each.messages[0]) if each.messages[0]["role"] == "system" else stem
-            path, theirs = owners.setdefault(task_id, (paths[id(each)], instructions))
-            task_id = task_id if path == paths[id(each)] or theirs == instructions else f"{stem}/{task_id}"
-        trajectories.append(Trajectory(task_id, each.success, each.messages, each.tools or supplied, each.params))
+    trajectories = [replace(each, tools=each.tools or supplied) for each in _named(acted, paths)]
+    trajectories = list(_with_examples_marked(trajectories, acted))
     counts = {
         "files hold no logs": strays,
         "requests continue a response that is not in the logs": orphans,
-        "records have no assistant turn": len(longest) - len(acted),
+        "records have no assistant turn": len(complete) - len(imported) - len(spoken) + len(conversations) - len(acted),
     }
-    return Logs(trajectories, formats, [f"{n:,} {what}, and are left out." for what, n in counts.items() if n])
+    notes = [f"{n:,} {what}, and are left out." for what, n in counts.items() if n]
+    return Logs(trajectories, list(dict.fromkeys(each.format for each in found)), notes, found)
+
+
+def _conversations(found: dict[int, Logged]) -> Iterator[Assembled]:
+    """A request may be only part of a conversation, and a benchmark's record is a whole episode."""
+    parts = {position: each for position, each in found.items() if each.api}
+    dialogues = {position: each for position, each in found.items() if each.format == "ShareGPT"}
+    # In a data set a few dialogues begin alike by chance. If a third of them do, it has a line for each step.
+    if 3 * len(join(dialogues)) <= 2 * len(dialogues):
+        parts |= dialogues
+    yield from map(assemble, join(parts))
+    yield from (whole(each, position) for position, each in found.items() if position not in parts)
+
+
+def _named(conversations: list[Assembled], paths: list[Path]) -> Iterator[Trajectory]:
+    repeats: Counter[str] = Counter()
+    owners: dict[str, tuple[Path, str]] = {}
+    for each in conversations:
+        path, messages = paths[each.position], each.trajectory.messages
+        stem = unpacked_name(path).stem
+        if each.task_id is None:  # by content, so that adding to a log renames nothing
+            repeats[digest := _digest(messages)] += 1
+            task_id = digest if repeats[digest] == 1 else f"{digest}-{repeats[digest]}"
+        else:  # two files may number different tasks alike; the same task has the same instructions
+            task_id = str(each.task_id)
+            instructions = without_clock(text_of(messages[0])) if messages[0]["role"] == "system" else stem
+            first_path, theirs = owners.setdefault(task_id, (path, instructions))
+            task_id = task_id if first_path == path or theirs == instructions else f"{stem}/{task_id}"
+        yield replace(each.trajectory, task_id=task_id)
+
+
+def _digest(messages: list[Message]) -> str:
+    digest = b""
+    for turn in turns_of(messages):
+        digest = hashlib.blake2b(digest + line_of(turn).encode(errors="replace"), digest_size=8).digest()
+    return digest.hex()
+
+
+def _with_examples_marked(trajectories: list[Trajectory], conversations: list[Assembled]) -> Iterator[Trajectory]:
+    """An answer in an opening that different tasks share is no step, unless the log shows the model giving it."""
+    for each, shared, assembled in zip(trajectories, shared_openings(trajectories), conversations, strict=True):
+        examples = [at for at in each.steps if at < shared and at not in assembled.replies]
+        sent = {at: differences for at, differences in each.sent.items() if at not in examples}
+        yield replace(each, context=sorted(each.context + examples), sent=sent)
 
 
 def read_tools(path: Path) -> list[Tool]:
@@ -91,35 +134,34 @@ def _files(source: str | Path) -> list[Path]:
         from huggingface_hub import snapshot_download
 
         try:
-            patterns = [f"*{suffix}" for suffix in SUFFIXES]
+            patterns = [f"*{suffix}{packed}" for suffix in SUFFIXES for packed in ("", ".*")]
             path = Path(snapshot_download(str(source), repo_type="dataset", allow_patterns=patterns))
         except (OSError, ValueError) as error:
             reason = str(error).splitlines()[0]
             raise UserError(f"found no logs at {source}, here or on the Hugging Face Hub ({reason})") from None
+    if has_hub_shape(str(source)) and not path.exists():
+        raise UserError(f"cannot read {path}: there is no such file or folder. {HOW_TO_INSIST}")
     if not path.is_dir():
         return [path]
-    listed = (each for each in path.rglob("*") if each.suffix.lower() in SUFFIXES)
+    listed = (each for each in path.rglob("*") if unpacked_name(each).suffix.lower() in SUFFIXES and each.is_file())
     return sorted(x for x in listed if not any(part.startswith(".") for part in x.relative_to(path).parts))
 
 
 def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    if path.suffix.lower() != ".parquet":
-        for number, (line, record) in enumerate(json_lines(path), start=1):
-            yield f"line {line}" if line >= number else f"record {number}", record  # a list may be all on one line
+    if unpacked_name(path).suffix.lower() == ".parquet":
+        yield from ((f"row {number}", row) for number, row in parquet_rows(path))
         return
-    import pyarrow.parquet
-
-    try:
-        rows = pyarrow.parquet.read_table(path).to_pylist()
-    except (OSError, ValueError):
-        raise UserError(f"cannot read {path} as Parquet") from None
-    yield from ((f"row {number}", row) for number, row in enumerate(rows, start=1))
+    for number, (line, record) in enumerate(json_lines(path), start=1):
+        yield f"line {line}" if line >= number else f"record {number}", record  # a list may be all on one line
 
 
-def _read(path: Path, among_others: bool) -> Iterator[Logged]:
+def _read(path: Path, among_others: bool) -> Iterator[Logged | Trajectory]:
     """In a folder, a file that opens with no log at all is something else, such as a dataset's description."""
     for number, (place, record) in enumerate(_records(path)):
         try:
+            if record.keys() - ONLY_OURS == {"task_id", "success", "messages", "tools"} and record.keys() & ONLY_OURS:
+                yield _imported(record)
+                continue
             logged = list(recognise({key.strip().lower(): value for key, value in record.items()}))
             for each in logged:
                 each.tools = clean_tools(each.tools)
@@ -138,46 +180,13 @@ def _read(path: Path, among_others: bool) -> Iterator[Logged]:
         yield from logged
 
 
-def _join_responses(found: list[Logged]) -> tuple[list[Logged], int]:
-    """Puts the earlier turns before those of each request that names a previous response, and counts the orphans."""
-    by_id = {each.response_id: each for each in found if each.response_id}
-    continued = {each.continues for each in found if each.continues}
-    whole, orphans = [], 0
-    for last in (each for each in found if each.response_id not in continued):
-        chain = [last]
-        while chain[-1].continues in by_id and len(chain) <= len(found):
-            chain.append(by_id[chain[-1].continues])
-        if chain[-1].continues:
-            orphans += len(chain)
-            continue
-        if len(chain) > 1:
-            turns = [x for each in reversed(chain) for x in each.messages if x["role"] != "system"]
-            instructions = next(
-                filter(None, ([x for x in each.messages if x["role"] == "system"] for each in chain)), []
-            )
-            try:
-                last.messages = clean_messages(instructions + turns)
-            except MALFORMED:
-                orphans += len(chain)
-                continue
-            last.tools = next(filter(None, (each.tools for each in chain)), [])
-        whole.append(last)
-    return whole, orphans
-
-
-def _longest(found: list[Logged]) -> list[Logged]:
-    """A log of requests shows each conversation at every length. Those that another one extends are dropped."""
-    partial = [each for each in found if each.format in OF_REQUESTS and each.success is None]
-    digests = {id(each): _digests(each.messages) for each in found if each.format in OF_REQUESTS}
-    extended = {digest for each in digests.values() for digest in each[:-1]}
-    dropped = {id(each) for each in partial if digests[id(each)][-1] in extended}
-    return [each for each in found if id(each) not in dropped]
-
-
-def _digests(messages: list[Message]) -> list[bytes]:
-    """Of each prefix. Instructions are left out, since many agents rewrite theirs with the time."""
-
-    def extend(digest: bytes, message: Message) -> bytes:
-        return hashlib.blake2b(digest + line_of(message).encode(errors="replace"), digest_size=8).digest()
-
-    return list(accumulate((x for x in messages if x["role"] not in ("system", "developer")), extend, initial=b""))
+def _imported(record: dict[str, Any]) -> Trajectory:
+    """A line that `effort-router import` wrote, with more than messages and tools can say."""
+    try:
+        trajectory = parse(Trajectory, record, "")
+        for at in trajectory.sent:
+            parse(Conversation, {"messages": [*trajectory.history(at), trajectory.messages[at]]}, "")
+        parse(Conversation, record, "")
+    except UserError:  # its message would quote the text
+        raise ValueError("it looks like an imported trajectory, but a field has the wrong shape") from None
+    return trajectory

@@ -7,7 +7,9 @@ from effort_router.core.config import Config
 from effort_router.core.episode import Attempt
 from effort_router.core.records import Episode, Task, Trajectory
 from effort_router.core.splits import Splits
-from effort_router.envs.data.logs.references import digest_of_references, read_references, task_of
+from effort_router.envs.data.logs.openings import tasks_of
+from effort_router.envs.data.logs.references import digest_of_references, read_references
+from effort_router.envs.data.logs.backbone import current_level
 from effort_router.envs.suite import Run, Suite, check_real_backbone, for_backbone
 
 
@@ -29,6 +31,8 @@ class LoggedSuite(Suite):
 def load(config: Config) -> Suite:
     path = config.env.file
     check_real_backbone(config)
-    references, notes = read_references(path, config)
-    fields = for_backbone(config, path.name, [task_of(each) for each in references], notes=notes)
+    logs = read_references(path, config)
+    references, tasks = logs.trajectories, tasks_of(logs.trajectories)
+    level, notes = current_level(logs.lines, config.backbone)
+    fields = for_backbone(config, path.name, tasks, notes=logs.notes + notes, current_level=level)
     return LoggedSuite(**fields, references=references, digest=digest_of_references(references), bought_in="label")
