@@ -54,7 +54,11 @@ def without_clock(instructions: str) -> str:
 def media_of(message: Message) -> list[str]:
     """A digest of each image, file or other part that is not text."""
     parts = message["content"] if isinstance(message.get("content"), list) else []
-    media = [part | {"cache_control": None} for part in parts if part.get("text") is None and part["type"] not in THINKING_PARTS]
+    media = [
+        part | {"cache_control": None}
+        for part in parts
+        if part.get("text") is None and part["type"] not in THINKING_PARTS
+    ]
     return [hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest()[:16] for each in media]
 
 

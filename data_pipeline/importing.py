@@ -7,9 +7,9 @@ from pathlib import Path
 
 from effort_router.core.errors import UserError
 from effort_router.core.files import write_jsonl
+from effort_router.envs.data.logs.backbone import lacks_tools
 from effort_router.envs.data.logs.reader import read_logs
 from effort_router.envs.data.logs.references import ending_notes
-from effort_router.envs.data.logs.backbone import lacks_tools
 
 
 def import_logs(sources: Sequence[str], out: Path, tools: Path | None, force: bool = False) -> list[str]:

@@ -68,7 +68,7 @@ class Names:
         return None
 
     def _by_opening(self, starts: list[bytes], last_turns: list[Message]) -> Place:
-        """Answers that we never saw given are a forgotten conversation's, or examples if other tasks follow them too."""
+        """Answers that we never saw are a forgotten conversation's, or examples if other tasks follow them too."""
         first = 0
         for number in range(1, len(starts)):
             if last_turns[number]["role"] != "user":

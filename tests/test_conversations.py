@@ -177,7 +177,11 @@ def test_conversations_that_only_share_stock_turns_stay_apart(tmp_path, logged):
         dialogue("Hi", "Hello!", *[f"About {name}", "Go on"] * (name % 3), f"Cancel {name}", *stock[: 1 + name % 3 * 2])
         for name in range(9)
     ]
-    forms = {"whole": lambda x: [{"messages": x}], "last request": lambda x: requests(x)[-1:], "every request": requests}
+    forms = {
+        "whole": lambda x: [{"messages": x}],
+        "last request": lambda x: requests(x)[-1:],
+        "every request": requests,
+    }
     found = read(tmp_path, [line for talk in talks for line in forms[logged](talk)])
     assert [x.messages for x in found] == talks and not any(x.sent or x.context for x in found)
 

@@ -200,6 +200,7 @@ def test_a_hub_dataset_is_read_through_the_real_client(tmp_path):
     )
     with serving(hub) as url:
         env = os.environ | {"HF_ENDPOINT": url.removesuffix("/v1"), "HF_HOME": str(tmp_path / "home")}
+        env.pop("HF_HUB_OFFLINE", None)  # the only Hub that it knows is the stand-in
         command = [
             sys.executable,
             "-c",

@@ -54,7 +54,8 @@ def assemble(pieces: list[Piece]) -> Assembled:
                     context.append(at)
 
     last = runs[0][-1].logged
-    tools = last.tools or next((piece.logged.tools for piece in reversed(pieces) if piece.logged.tools), [])
+    offered = [piece.logged.tools for piece in pieces if piece.logged.tools]
+    tools = last.tools or (offered[-1] if offered else [])
     steered = any(piece.logged.steered for piece in pieces)
     ending = next((piece.logged.ending for piece in reversed(pieces) if piece.logged.ending), None)
     trajectory = Trajectory("", outcome_of(pieces), messages, tools, last.params, {}, context, steered, ending)

@@ -133,10 +133,10 @@ def _named_alike(trees: list[list[Piece]]) -> Iterator[list[int]]:
             named[name, tree[-1].owner].append(number)
     for numbers in named.values():
         firsts = [trees[number][0] for number in numbers]
-        if any(x.logged.conversation and not is_proxys_name(x.logged.conversation) for x in firsts):
-            yield numbers
+        is_callers = any(x.logged.conversation and not is_proxys_name(x.logged.conversation) for x in firsts)
         # The proxy gives different openings one name only if the caller named the conversation, or it followed it.
-        elif len({next((text_of(x) for x in each.turns if x["role"] == "user"), "") for each in firsts}) > 1:
+        openings = {next((text_of(x) for x in each.turns if x["role"] == "user"), "") for each in firsts}
+        if is_callers or len(openings) > 1:
             yield numbers
 
 

@@ -13,7 +13,7 @@ from effort_router.envs.data.logs.formats import Logged
 
 MOST_CANDIDATES = 16  # a clue that more requests share tells nothing, and following it would take quadratic time
 CLUE_TURNS = 8
-SUMMARY_TURNS = 3  # a summary comes this early: perhaps after the task, and with an acknowledgement
+SUMMARY_TURNS = 4  # a summary comes this early: perhaps after the task, and with an acknowledgement
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +25,7 @@ class Piece:
     turns: list[Message]  # without the instructions
     numbers: list[int]
     prefixes: list[int]  # a number for each `turns[: n + 1]`
+    calls: list[str | None]  # the id of the last call in each of those: trials of a task may differ in nothing else
     instructions: str  # without the clock
     owner: Hashable  # the task or conversation that the log says it is of, or None
     history_end: int  # how many turns there are up to the last answer in its history
@@ -36,8 +37,8 @@ class Piece:
     @property
     def request(self) -> Hashable:
         """The same for a request and its retries."""
-        has_reply = self.logged.answered and len(self.turns) > 1
-        return self.owner, self.instructions, self.prefixes[-2 if has_reply else -1]
+        last = -2 if self.logged.answered and len(self.turns) > 1 else -1
+        return self.owner, self.instructions, self.prefixes[last], self.calls[last]
 
 
 def pieces_of(found: dict[int, Logged]) -> list[Piece]:
@@ -50,10 +51,11 @@ def pieces_of(found: dict[int, Logged]) -> list[Piece]:
         turns = turns_of(logged.messages)
         numbers = [turn_numbers[fingerprint(turn)] for turn in turns]
         prefixes = list(accumulate(numbers, lambda before, turn: prefix_numbers[before, turn], initial=-1))[1:]
+        calls = list(accumulate(map(_call_id, turns), lambda before, own: own or before))
         instructions = steady(instructions_of(logged.messages))
         history_end = max(action_positions(turns[:-1]), default=-1) + 1
-        piece = Piece(logged, position, turns, numbers, prefixes, instructions, owner, history_end)
-        pieces.setdefault((owner, instructions, prefixes[-1], logged.success), piece).copies.append(logged)
+        piece = Piece(logged, position, turns, numbers, prefixes, calls, instructions, owner, history_end)
+        pieces.setdefault((owner, instructions, prefixes[-1], calls[-1], logged.success), piece).copies.append(logged)
     answered = {piece.request for piece in pieces.values() if piece.logged.answered}
     return [piece for piece in pieces.values() if piece.logged.answered or piece.request not in answered]
 
@@ -87,7 +89,8 @@ def link(pieces: list[Piece]) -> None:
 def _end_keys(piece: Piece, length: int) -> list[Hashable]:
     """What a piece that ends after these turns is filed under, from the surest to the least sure."""
     prefix = piece.prefixes[length - 1]
-    return [(prefix, piece.owner, piece.instructions), (prefix, piece.owner), (prefix,)]
+    key = (prefix, piece.owner, piece.instructions, piece.calls[length - 1])
+    return [key, key[:3], key[:2], key[:1]]
 
 
 def _link_whole(piece: Piece, ends: dict[Hashable, list[Piece]]) -> None:
@@ -95,11 +98,15 @@ def _link_whole(piece: Piece, ends: dict[Hashable, list[Piece]]) -> None:
     for length in range(len(piece.turns) - 1, 0, -1):
         if (piece.prefixes[length - 1],) not in ends:
             continue
-        same, *others = (ends.get(key, []) for key in _end_keys(piece, length))
+        same, but_for_ids, *others = (ends.get(key, []) for key in _end_keys(piece, length))
         # Other instructions are another task, unless the turns tell the task or the log shows every request.
         asked = [turn for turn in piece.turns[:length] if turn["role"] == "user"]
         may_differ = piece.logged.answered or piece.owner or not says_little(asked)
-        fits = same or next((x for x in others if may_differ and len(x) == 1 and _may_follow(piece, x[0])), [])
+        fits = (
+            same
+            or but_for_ids
+            or next((x for x in others if may_differ and len(x) == 1 and _may_follow(piece, x[0])), [])
+        )
         if fits:
             piece.parent = next((x for x in fits if x.logged.success == piece.logged.success), fits[0])
             piece.known = length
@@ -137,6 +144,7 @@ def _clues(piece: Piece, length: int) -> Iterator[Hashable]:
     """What a piece that ends with turn `length` may have in common with the history of the one after it."""
     reply = piece.numbers[length - 1]
     yield reply, "first turn", piece.numbers[0]
+    yield reply, "call", piece.calls[length - 1]
     yield reply, "instructions", piece.instructions
     yield reply, "name", piece.owner, piece.logged.conversation
     for back in range(1, min(length, CLUE_TURNS) + 1):
@@ -157,15 +165,15 @@ def _score(piece: Piece, end: int, earlier: Piece) -> tuple[int, ...]:
     in_place = sum(ours == theirs for ours, theirs in zip(reversed(history), reversed(earlier.numbers), strict=False))
     return (
         piece.logged.conversation == earlier.logged.conversation,
+        piece.calls[end - 1] == earlier.calls[-1] is not None,
         len(set(history) & set(earlier.numbers)),
         in_place,
         piece.instructions == earlier.instructions,
-        _call_ids(piece.turns[end - 1]) == _call_ids(earlier.turns[-1]),
     )
 
 
-def _call_ids(turn: Message) -> list[str]:
-    return [call["id"] for call in turn.get("tool_calls") or []]
+def _call_id(turn: Message) -> str | None:
+    return turn["tool_calls"][0]["id"] if turn.get("tool_calls") else None
 
 
 def _only_drops(piece: Piece, end: int, earlier: Piece) -> bool:
@@ -188,7 +196,8 @@ def _fits(piece: Piece, end: int, earlier: Piece) -> bool:
         return same_instructions or piece.logged.answered
 
     # A summary stands for turns that are gone. Otherwise the task and the assistant's words must be as they were.
-    is_summary = new[-1] < SUMMARY_TURNS and end <= len(earlier.turns) and earlier.history_end > 0
+    is_shorter = end <= len(earlier.turns) or len(action_positions(kept)) < len(action_positions(earlier.turns))
+    is_summary = new[-1] < SUMMARY_TURNS and is_shorter and earlier.history_end > 0
     is_cleared = new[0] > 0 and all(piece.turns[at]["role"] != "assistant" for at in new)
     kept_after = [piece.turns[at] for at in range(new[0], end) if piece.numbers[at] in seen]
     return (is_summary or is_cleared) and not says_little(kept_after)

@@ -29,11 +29,13 @@ def shared_openings(trajectories: list[Trajectory]) -> list[int]:
             continue
         onward, asks, starts = defaultdict(list), set(), {}
         for number, exchanges in group:
-            for start, asked, answer in [exchange] if (exchange := next(exchanges, None)) else []:
-                onward[asked, answer].append((number, exchanges))
-                if start and trajectories[number].messages[start]["role"] == "user":
-                    asks.add(asked)
-                    starts[number] = start
+            if (exchange := next(exchanges, None)) is None:
+                continue
+            start, asked, answer = exchange
+            onward[asked, answer].append((number, exchanges))
+            if start and trajectories[number].messages[start]["role"] == "user":
+                asks.add(asked)
+                starts[number] = start
         ways = min(len(asks), len({trajectories[number].task_id for number in starts}))
         if ways >= MANY_WAYS or (ways >= FEW_WAYS and 3 * len(starts) >= len(trajectories)):
             for number, start in starts.items():
@@ -102,12 +104,13 @@ def tasks_of(references: list[Trajectory]) -> list[Task]:
     from scipy.cluster.hierarchy import DisjointSet
 
     own = {x.task_id: Task(x.task_id, prompt) for x, prompt in zip(references, own_prompts(references), strict=True)}
-    joined, first_with = DisjointSet(own), {}  # type: ignore[var-annotated]
+    joined = DisjointSet(own)
+    first_with: dict[str, str] = {}
     for task in own.values():
         joined.merge(task.id, first_with.setdefault(prompt_key(task), task.id))
         if repeated(task.id) in own:
             joined.merge(task.id, repeated(task.id))
-    prompts = {}
+    prompts: dict[str, str] = {}
     for ids in joined.subsets():
         prompts |= dict.fromkeys(ids, own[min(ids)].prompt)
     return [Task(task_id, prompts[task_id]) for task_id in own]

@@ -11,15 +11,15 @@ from effort_router.core.errors import UserError
 from effort_router.core.records import Task, Trajectory
 from effort_router.core.seeds import digest_of
 from effort_router.core.splits import prompt_key
-from effort_router.envs.data.logs.openings import first_words, tasks_of
 from effort_router.envs.data.logs.backbone import check_replayable, routing_notes
+from effort_router.envs.data.logs.openings import first_words, tasks_of
 from effort_router.envs.data.logs.reader import Logs, read_logs
 
 # Reports may be published, so they name only the reasons that benchmarks and agents define. A log's own may be private.
-KNOWN_ENDINGS = """
-    user_stop agent_stop max_steps too_many_errors agent_error user_error timeout infrastructure_error
-    context_window_exceeded unexpected_error
-""".split()
+KNOWN_ENDINGS = (
+    *("user_stop", "agent_stop", "max_steps", "too_many_errors", "agent_error", "user_error", "timeout"),
+    *("infrastructure_error", "context_window_exceeded", "unexpected_error"),
+)
 
 
 def shortest_success(trajectories: Iterable[Trajectory]) -> Trajectory | None:
@@ -76,7 +76,7 @@ def ending_notes(trajectories: list[Trajectory]) -> list[str]:
 
 
 def digest_of_references(references: list[Trajectory]) -> str:
-    """Of all that results depend on: not how episodes ended, but which tasks are kept together, if that is not plain."""
+    """It leaves out how episodes ended, and takes in any grouping that the first words do not give."""
     tasks = zip(tasks_of(references), references, strict=True)
     regrouped = [task for task, each in tasks if prompt_key(task) != prompt_key(Task("", first_words(each.messages)))]
     return digest_of([*(replace(each, ending=None).record() for each in references), *regrouped])

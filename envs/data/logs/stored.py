@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from effort_router.core.messages import Message
+from effort_router.core.messages import Message, Tool
 from effort_router.envs.data.logs.chat import clean_messages
 from effort_router.envs.data.logs.formats import Logged
 
@@ -52,6 +52,6 @@ def _settings(request: Logged) -> object:
 def _joined(chain: list[Logged]) -> Logged:
     turns = [message for request in chain for message in request.messages if message["role"] != "system"]
     instructions = next(filter(None, map(_instructions, reversed(chain))), [])
-    tools = next((request.tools for request in reversed(chain) if request.tools), [])
+    tools: list[Tool] = next((request.tools for request in reversed(chain) if request.tools), [])
     steered = any(request.steered for request in chain)
     return replace(chain[-1], messages=clean_messages(instructions + turns), tools=tools, steered=steered)

@@ -7,9 +7,9 @@ from effort_router.core.config import Config
 from effort_router.core.episode import Attempt
 from effort_router.core.records import Episode, Task, Trajectory
 from effort_router.core.splits import Splits
+from effort_router.envs.data.logs.backbone import current_level
 from effort_router.envs.data.logs.openings import tasks_of
 from effort_router.envs.data.logs.references import digest_of_references, read_references
-from effort_router.envs.data.logs.backbone import current_level
 from effort_router.envs.suite import Run, Suite, check_real_backbone, for_backbone
 
 
