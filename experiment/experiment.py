@@ -117,10 +117,11 @@ def open_experiment(config: Config, suite: Suite | None = None) -> Iterator[Expe
 @contextmanager
 def _terminating_as_ctrl_c() -> Iterator[None]:
     """So that `kill` too keeps the replies in flight, and says what was spent."""
-    if threading.current_thread() is not threading.main_thread():
+    hears_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not hears_ctrl_c or threading.current_thread() is not threading.main_thread():
         yield
         return
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    earlier = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         yield
     finally:

@@ -21,6 +21,10 @@ BackboneConfig:
   timeout: 600
   retries: 10
   shared_cache: false
+  levels:
+  - {name: low, model: null, params: {reasoning_effort: low}, price: null}
+  - {name: medium, model: null, params: {reasoning_effort: medium}, price: null}
+  - {name: high, model: null, params: {reasoning_effort: high}, price: null}
 Price: {cached: null, written: null, long: null}
 LongPrice: {cached: null, written: null, long: null}
 Level:

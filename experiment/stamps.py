@@ -67,7 +67,8 @@ def _origin() -> dict[str, dict[str, Any]]:
 def _changed(value: Any, dumped: Any) -> Any:
     """`dumped`, which is `value` as JSON, without the settings that have their original value."""
     if isinstance(value, BaseModel):
-        kept = (name for name in dumped if not _is_original(value, name))
+        # A backbone that differs in anything has its levels in the stamp, as stored stamps do.
+        kept = (name for name in dumped if name == "levels" or not _is_original(value, name))
         return {name: _changed(getattr(value, name), dumped[name]) for name in kept}
     if isinstance(value, list):
         return [_changed(*pair) for pair in zip(value, dumped, strict=True)]

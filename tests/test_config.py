@@ -10,6 +10,7 @@ from effort_router.core.errors import UserError
 from effort_router.core.records import Task
 from effort_router.core.splits import split_tasks
 from effort_router.envs.loading import load_suite
+from effort_router.experiment.stamps import stamps_of
 
 
 @pytest.mark.parametrize("recipe", ["demo", "recorded", "qwen3", "paper"])
@@ -17,6 +18,11 @@ def test_shipped_recipes_load_and_get_their_own_run_directory(recipe):
     recorded = recipe == "recorded"
     config = load_config(recipe, ["env.path=data/mine.csv"] if recorded else [])
     assert config.run_dir == Path("runs", "recorded-mine" if recorded else recipe)
+
+
+def test_a_default_backbone_has_the_stamp_that_stored_runs_have():
+    config = load_config("demo", ["env.tasks=600", "split.validation=0.3", "split.test=0.4"])
+    assert stamps_of(config, "")["collect"] == "5a986f229c7dcc9e"
 
 
 def test_overrides_take_their_type_from_the_schema():
@@ -44,7 +50,10 @@ def test_overrides_take_their_type_from_the_schema():
         ("router.view.window=100", "window must hold"),
         ("backbone.levels=[low,low]", "same name"),
         ("backbone.model=mystery", "no price is known for mystery"),
-        ("backbone.model=gpt-5", "add budget_usd"),
+        ("backbone.model=gpt-6-luna", "add budget_usd"),
+        ("backbone.effort_updates=true", "effort_updates cannot be used"),
+        pytest.param("backbone.params.x=" + "[" * 300 + "]" * 300, "nested too deeply", id="deep"),
+        ("backbone.params.x=&a [*a, *a]", "nested too deeply"),
         ("backbone.base_url=127.0.0.1:8000", "expected an address"),
     ],
 )
@@ -54,7 +63,12 @@ def test_a_bad_setting_is_named(override, message):
 
 
 @pytest.mark.parametrize(
-    "override", ["backbone.base_url=http://me:sk-secret@127.0.0.1/v1", "backbone.api_key_env=sk-secret"]
+    "override",
+    [
+        "backbone.base_url=http://me:sk-secret@127.0.0.1/v1",
+        "backbone.base_url=http://127.0.0.1/v1?api-version=1&key=sk-secret",
+        "backbone.api_key_env=sk-secret",
+    ],
 )
 def test_a_key_in_the_config_is_refused_and_not_repeated(override):
     with pytest.raises(UserError) as error:

@@ -126,7 +126,7 @@ def test_a_full_disk_under_the_call_cache_loses_no_earlier_call():
     with closing(CallCache(Path("calls.sqlite"))) as cache:
         cache.settle(0, Spending(1), (b"first", {}))
         cache._db.execute("PRAGMA max_page_count = 1")
-        with pytest.raises(UserError, match="disk is full.*Free some space"):
+        with pytest.raises(UserError, match=r"disk is full.*Free some space"):
             cache.settle(0, Spending(2), (b"second", {"text": "x" * 50_000}))
         assert cache.get(b"first") == ({}, 1)
 
