@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, takewhile, zip_longest
+from itertools import accumulate, chain, takewhile, zip_longest
 from typing import TypeVar
 
 from effort_router.core.errors import UserError
@@ -33,13 +33,21 @@ class Purchase:
         self._budget = experiment.models.calls.budget
         config, path, stamp = experiment.config, experiment.dir.bought, experiment.dir.stamp(experiment.suite.bought_in)
         earlier = read_json(path, Bought) if path.exists() else None
+        earlier = earlier if earlier and earlier.stamp == stamp else None
+        self.is_paid_for = bool(earlier and earlier.tasks and not earlier.short_at)
         # Shares are of what was left when these settings were first run, so that a resumed run draws the same lines.
-        spent = earlier.spent_before if earlier and earlier.stamp == stamp else self._budget.spent_usd
+        spent = earlier.spent_before if earlier else self._budget.spent_usd
         self._record = Bought(stamp, spent)
-        write_json(path, self._record)
-        self._room = (config.budget_usd or math.inf) - spent
+        if not earlier:
+            write_json(path, self._record)
+        self._room = (config.budget_usd or math.inf) - spent - self._budget.doubtful_usd
         if "teacher" in config.endpoints:
             self._room *= 1 - TEACHER_SHARE
+
+    @property
+    def doubt(self) -> str:
+        """To end a message on the budget with, where failed calls have taken part of it."""
+        return f" {self._budget.doubt}".rstrip()
 
     def in_rounds(
         self, items: Sequence[T], usd: Callable[[T], float], share: float, buy: Callable[[Sequence[T]], None]
@@ -58,6 +66,27 @@ class Purchase:
                 done = end
         self._budget.pause_at = math.inf
 
+    def _held_out(self, usd: Callable[[Task], float]) -> tuple[list[Task], float]:
+        """Test and validation tasks in the order that they are bought, and their share of the budget."""
+        splits = self.experiment.splits
+        tasks = [task for task in chain(*zip_longest(splits["test"], splits["validation"])) if task]
+        return tasks, max(1 - sum(map(usd, splits["train"])) / self._room, HELD_OUT_SHARE) if self._room > 0 else 0
+
+    def test_tasks_covered(self, usd: Callable[[Task], float], pilot_usd: float) -> int:
+        """About how many test tasks `buy` will get. With folds, every task that it gets is one."""
+        splits = self.experiment.splits
+        held_out, share = self._held_out(usd)
+        everything = [*held_out, *splits["train"]]
+        if self.experiment.config.folds:
+            return sum(total <= self._room for total in accumulate(map(usd, everything)))
+        tests = {task.id for task in splits["test"]}
+        if sum(map(usd, everything)) <= self._room:
+            return len(tests)
+        # The pilot's tasks are training tasks, but it is paid for before the held-out ones.
+        room = max(share * self._room - pilot_usd, self._room - sum(map(usd, splits["train"])))
+        totals = accumulate(map(usd, held_out))
+        return sum(task.id in tests and total <= room for task, total in zip(held_out, totals, strict=True))
+
     def buy(
         self,
         usd: Callable[[Task], float],
@@ -67,8 +96,7 @@ class Purchase:
         """`usd` estimates a task's cost, `buy` pays for tasks under a title, and `has` says if one is finished."""
         splits = self.experiment.splits
         buy([task for tasks in splits.values() for task in tasks[:FEWEST_PER_SPLIT]], None)
-        held_out = [task for task in chain(*zip_longest(splits["test"], splits["validation"])) if task]
-        share = max(1 - sum(map(usd, splits["train"])) / self._room, HELD_OUT_SHARE) if self._room > 0 else 0
+        held_out, share = self._held_out(usd)
 
         def titled(title: str) -> Callable[[Sequence[Task]], None]:
             return lambda some: buy(some, title if len(some) >= SHOWN_FROM else None)
@@ -88,13 +116,14 @@ class Purchase:
         for name, tasks in self.experiment.splits.items():
             if sum(task.id in task_ids for task in tasks) < FEWEST_PER_SPLIT:
                 raise UserError(
-                    f"fewer than {FEWEST_PER_SPLIT} {name} {what} could be bought and judged; raise budget_usd"
+                    f"fewer than {FEWEST_PER_SPLIT} {name} {what} could be bought and judged; raise budget_usd."
+                    + self.doubt
                 )
         if self._record.short_at:
             notes = [
                 *notes,
                 f"budget_usd={self._record.short_at:g} covered a random {len(task_ids):,} of the "
-                f"{len(self.experiment.tasks):,} {what}. Raise it and run the same command to use more.",
+                f"{len(self.experiment.tasks):,} {what}. Raise it and run the same command to use more.{self.doubt}",
             ]
         write_json(self.experiment.dir.bought, replace(self._record, tasks=sorted(task_ids), notes=list(notes)))
         for line in notes:

@@ -2,56 +2,49 @@
 
 from collections.abc import Sequence
 
-from effort_router.core.episode import Attempt
 from effort_router.core.files import write_jsonl
-from effort_router.core.messages import text_of
-from effort_router.core.progress import note, together
+from effort_router.core.progress import note
 from effort_router.core.records import Episode, Task
-from effort_router.core.seeds import seed_of
+from effort_router.core.thinking import answer_of
 from effort_router.data_pipeline.failures import Failures
-from effort_router.data_pipeline.preflight.pilot import Row, judge_pilot, row_of, run_pilot
+from effort_router.data_pipeline.preflight.pilot import Pilot, Row, play_levels, row_of
 from effort_router.data_pipeline.purchase import Purchase
 from effort_router.envs.data.questions import QuestionSuite
 from effort_router.envs.data.recorded import RecordedRun
 from effort_router.experiment.experiment import Experiment
-from effort_router.routers.fixed import FixedRouter
 
 EXAMPLES = 3
 EXAMPLE_CHARACTERS = 100
 
 
 def record_questions(experiment: Experiment) -> None:
-    config, levels, suite = experiment.config, experiment.levels, experiment.suite
+    config, suite = experiment.config, experiment.suite
     assert isinstance(suite, QuestionSuite)
     purchase, failures = Purchase(experiment), Failures("answers", config.most_lost)
     played: dict[str, list[Episode]] = {}
+    rows: dict[str, Row | None] = {}
     shown = {task.id for task in experiment.splits["train"][:EXAMPLES]}
 
     async def ask(task: Task) -> Row | None:
         if task.id not in played:
-            seed = seed_of(config.seed, "collect", 0)
-            results = await together(experiment.attempt(Attempt(task.id, x, FixedRouter(x), seed)) for x in levels)
-            played[task.id] = [episode for episode, _ in results]
-            for episode in played[task.id]:
-                failures.count(episode.error)
+            results = await play_levels(experiment, failures, task)
+            played[task.id], rows[task.id] = [episode for episode, _ in results], row_of(results)
             if task.id in shown:
-                _show(
-                    task,
-                    suite.answers[task.id],
-                    [(x, text_of(each.messages[-1])) for x, each in results if each.messages],
-                )
-        return row_of(played[task.id])
+                answers = [(episode, answer_of(each.messages[-1])) for episode, each in results if each.messages]
+                _show(task, suite.answers[task.id], answers)
+        return rows[task.id]
 
     def ask_all(tasks: Sequence[Task], title: str | None) -> None:
         experiment.map(ask, tasks, title)
 
-    rows, usd = run_pilot(purchase, experiment.splits["train"], ask)
+    pilot = Pilot(purchase)
+    pilot.run(experiment.splits["train"], ask)
     failures.check()
-    judge_pilot(experiment, rows, "questions", "success", usd * len(experiment.tasks))
-    bought = purchase.buy(lambda _: usd, ask_all, lambda task: task.id in played)
+    pilot.judge("questions", lambda _: pilot.item_usd)
+    bought = purchase.buy(lambda _: pilot.item_usd, ask_all, lambda task: task.id in played)
     failures.report()
 
-    answered = [task for task in bought if row_of(played[task.id])]
+    answered = [task for task in bought if rows[task.id]]
     runs = [_run(task, episode) for task in answered for episode in played[task.id]]
     write_jsonl(experiment.dir.recorded_runs, runs)
     cut = sum(episode.ending == "truncated" for task in answered for episode in played[task.id])

@@ -47,6 +47,7 @@ RIGHT = {
     "18": ["Eighteen", "She makes 18 dollars in 2 days", "Answer: 18 eggs\n\nShe started with 20.", "18, not 17",
            "Answer: 17\nWait, I slipped. It is 18.", "She has 18 left.\nIn all she had 18 + 2 = 20."],
     "2.5": ["Answer: 2.5 million", "Answer: 2,5"],
+    "84": ["#### 0.84"],
     "120": ["Answer: 2 hours"],
     "50": ["Answer: 50%"],
     "1/3": ["Answer: 0.333", "Answer: 33.3%"],
@@ -122,12 +123,14 @@ def test_no_grader_accepts_a_wrong_answer(answer, response):
         ("72", "Answer: 72 clips (48 + 24)\n\nShe sold 48 in April."),
         ("72", "The answer is 72, because 48 + 24 is that."),
         ("72", "In all \\(48 + 24 = 72\\)."),
+        ("72", "She would sell 72 clips in 2 months."),
+        ("72", "So 48 + 24 = <<48+24=72>>72 clips."),
         ("3.14", "About 3.14159"),
         ("50", "Answer: 50%"),
     ],
 )
 def test_numeric_grading_reads_the_one_number_among_words(answer, response):
-    assert numeric_grade(Key(answer), response)
+    assert numeric_grade(Key(answer, "How many in 2 months?"), response)
 
 
 @pytest.mark.parametrize(

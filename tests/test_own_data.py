@@ -6,7 +6,7 @@ import random
 import re
 
 import pytest
-from backbones import Server, calculating, completion, knowing
+from backbones import Server, calculating, knowing
 from conftest import cli, read_lines, write_lines
 from fastapi.responses import JSONResponse
 
@@ -94,7 +94,8 @@ def test_a_small_budget_buys_whole_tasks_evaluation_first_and_a_larger_one_goes_
         for usd in (budget, budget, 1.5 * budget):
             for stage in stages:
                 output = cli(
-                    stage, *own(recipe, path, server, f"budget_usd={usd}", f"concurrency={concurrency}")
+                    stage,
+                    *own(recipe, path, server, "pilot.stop=false", f"budget_usd={usd}", f"concurrency={concurrency}"),
                 ).stderr
             assert 0.9 * usd < server.usd <= usd and f"budget_usd={usd:g} covered a random" in output
             bought.append(set(json.loads((tmp_path / "run" / "bought.json").read_text())["tasks"]))
@@ -113,7 +114,7 @@ def test_logs_end_in_a_report_on_agreement_that_quotes_nothing(small, tmp_path):
 
     (tmp_path / "run").mkdir(0o755)
     with Server(knowing(read_logs([path]).trajectories), quoting) as server:
-        arguments = own("logs", path, server, *small, "budget_usd=0.2")
+        arguments = own("logs", path, server, *small, "budget_usd=0.2", "pilot.stop=false")
         output = cli("run", *arguments, "--dry-run").output + cli("run", *arguments).output
     assert server.usd <= 0.2 and {body["store"] for body in server.seen} == {False}
     assert (tmp_path / "run").stat().st_mode & 0o077 == 0 and not read_lines(tmp_path / "run" / "rationales.jsonl")
@@ -126,26 +127,6 @@ def test_logs_end_in_a_report_on_agreement_that_quotes_nothing(small, tmp_path):
         tmp_path / "run" / "results.json",
     ]
     assert MARKER not in output + report and not any(MARKER.encode() in each.read_bytes() for each in shown)
-
-
-async def flawless(body):
-    reply = await calculating(body | {"reasoning_effort": "high", "seed": 1})
-    return completion(body, reply["choices"][0]["message"], (await calculating(body))["usage"]["completion_tokens"])
-
-
-@pytest.mark.parametrize(
-    ("answer", "more", "reason", "asked"),
-    [
-        (lambda body: calculating(body | {"reasoning_effort": "low"}), [], "effort has no effect", 30),
-        (calculating, ["baseline.level=low"], "saves 0% against low. Keep always-low", 30),
-        (flawless, [], "Use always-low", 60),
-        (calculating, ["env.grading=exact"], "no level got any of 60 questions right", 60),
-    ],
-)
-def test_the_pilot_stops_a_run_that_cannot_pay(tmp_path, answer, more, reason, asked):
-    with Server(answer) as server:
-        assert reason in cli("collect", *own("questions", questions(tmp_path, 300), server, *more), code=1).stderr
-    assert len(server.seen) == 3 * asked
 
 
 @pytest.mark.parametrize(

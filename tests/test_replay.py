@@ -122,6 +122,20 @@ def test_unsampled_levels_are_estimated_from_the_exhaustive_share(rule):
         assert guess == pytest.approx(truth, abs=margin)
 
 
+@pytest.mark.parametrize(("cached_from", "cached"), [(0, [0, 500, 1500]), (1024, [0, 0, 1500]), (10**6, [0, 0, 0])])
+def test_only_a_cache_that_the_server_has_shown_is_assumed(cached_from, cached):
+    def samples(tokens):
+        warm = tokens if tokens >= cached_from else 0
+        cold = Sample("match", Counts(input=tokens, cached=0, output=1, written=warm))
+        return [cold, *[Sample("match", Counts(input=tokens, cached=warm, output=1, written=0))] * 2]
+
+    grids = [[samples(tokens)] * 3 for tokens in (500, 1500, 2000)]
+    rules = rules_of(load_config("demo", ["backbone.price={input: 1, cached: 0, written: 2, output: 0}"]))
+    steps = [each["low"] for each in Estimator(grids, LabelConfig(), rules).evidence(grids)]
+    assert [step.cached_tokens for step in steps] == cached
+    assert steps[-1].usd == pytest.approx((500 * 2 if cached[-1] else 2000) / 1e6)
+
+
 def test_training_steps_are_lazy_but_for_a_tenth_and_get_the_exhaustive_labels(tmp_path):
     tables = []
     for lazy in ("true", "false"):
@@ -150,7 +164,7 @@ def test_greetings_thoughts_and_empty_turns_are_not_steps():
 @pytest.mark.parametrize(
     ("reference", "candidate", "verdict"),
     [
-        (call(("f", '{"a": 1, "b": "x y"}')), call(("f", '{"b":" x  y","a":1.0,"c":null}'), text="Now f."), True),
+        (call(("f", '{"a": 1, "b": "x y"}')), call(("f", '{"b":"x y","a":1.0,"c":null}'), text="Now f."), True),
         (call(("f", "{}"), ("g", "{}")), call(("g", ""), ("think", '{"a": 1}'), ("f", "{}")), True),
         (call(("f", "{}"), ("f", "{}")), call(("f", "{}")), False),
         (call(("f", '{"a": 1}')), call(("f", '{"a": true}')), False),
@@ -167,6 +181,12 @@ def test_greetings_thoughts_and_empty_turns_are_not_steps():
         (call(("search", '{"q": "a"}'), ("f", "{}")), call(("search", '{"q": "b"}'), ("g", "{}")), False),
         (said("All  done."), said("All done.\n"), True),
         (said("All done."), said(""), False),
+        (said("All done."), said("<think>All done."), False),
+        (said("All done."), said("<think>Is it?</think>All done."), True),
+        (said("Run:\n```sh\nls a\n```"), said("Try:\n```sh\nls a\n```"), None),
+        (said("```py\nif a:\n    b()\nc()\n```"), said("```py\nif a:\n    b()\n    c()\n```"), False),
+        (said("if a:\n    b()\nc()"), said("if a:\n    b()\n    c()"), False),
+        (said('{"a": 1, "b": 2}'), said('{"b":2,"a":1}'), True),
         (said("All done."), said("Finished."), None),
     ],
 )

@@ -136,6 +136,13 @@ def test_columns_that_only_look_like_options_can_be_left_out(tmp_path):
     assert read(path, options=None) == [("6 times 7?", "42")]
 
 
+@pytest.mark.parametrize(("rows", "message"), [([], "no questions"), ([["1+1?", 2], ["Total", 2]], "line 3: .*total")])
+def test_a_table_with_no_questions_or_with_a_total_is_refused(tmp_path, rows, message):
+    (tmp_path / "q.csv").write_bytes(text([["question", "answer"], *rows]))
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / "q.csv")
+
+
 def test_questions_are_read_as_spreadsheets_save_them(tmp_path):
     rows = [{"question": "One; two?", "answer": 3}, {"question": "Sure?", "answer": True}]
     clean = read(write_lines(tmp_path / "q.jsonl", rows))

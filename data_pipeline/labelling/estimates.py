@@ -4,6 +4,7 @@ Each exhaustive step is cut where lazy replay would have stopped. The samples pa
 stopped the same way are missing. Rare ways of stopping are shrunk towards their label's mean, and that towards all.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -45,7 +46,13 @@ class Estimator:
         self._config = config
         self._rules = rules
         self._rates, self._tokens = _Means(), _Means()
+        self._shortest_cached = math.inf  # of the prompts that the server was seen to have cached
+        self._bills_writes = False
         for grid in exhaustive:
+            for counts in (x.counts for samples in grid for x in samples if x.counts):
+                self._bills_writes |= bool(counts.written)
+                if counts.cached:
+                    self._shortest_cached = min(self._shortest_cached, counts.input or 0)
             drawn = lazy_part(grid, config)
             for samples, seen, (overall, *alike) in zip(grid, drawn, self._keys(drawn), strict=True):
                 for keys, part in (([overall], samples), (alike, samples[len(seen) :])):
@@ -68,12 +75,20 @@ class Estimator:
             row = {}
             for level, keys in enumerate(self._keys(grid)):
                 prompt = next(iter(answered[level]), some)
-                if prompt.cached is not None:
-                    prompt = caches.alone(level, replace(prompt, cached=prompt.input or 0))
+                prompt = self._in_episode(prompt, caches.lengths[level])
                 row[self._rules.names[level]] = self._level(level, grid[level], keys, prompt)
             table.append(row)
             caches.use(0, some.input or 0)
         return table
+
+    def _in_episode(self, prompt: Counts, previous: float) -> Counts:
+        """The prompt as an episode would be billed for it, after one of `previous` tokens."""
+        if prompt.cached is None:
+            return prompt
+        tokens = prompt.input or 0
+        cached = min(tokens, previous) if previous >= self._shortest_cached else 0
+        written = tokens - cached if self._bills_writes and tokens >= self._shortest_cached else None
+        return replace(prompt, cached=cached, written=written)
 
     def _level(self, level: int, samples: list[Sample], keys: list[Hashable], prompt: Counts) -> Evidence:
         rate, tokens = self._rates.get(keys), self._tokens.get(keys)

@@ -1,8 +1,9 @@
 """Phase 2: replay every step at each level, and count how often the action matches the reference."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from effort_router.core.config import Config
 from effort_router.core.errors import UserError
@@ -13,13 +14,25 @@ from effort_router.core.seeds import share_of
 from effort_router.data_pipeline.labelling.estimates import Estimator
 from effort_router.data_pipeline.labelling.matching import check_rules
 from effort_router.data_pipeline.labelling.objective import fit_objective
+from effort_router.data_pipeline.labelling.prose import offered_tools
 from effort_router.data_pipeline.labelling.replay import Place, Replayer, interleaved, places_of
-from effort_router.data_pipeline.labelling.rules import Grid, label_of, lazy_part, leading_label, output_tokens, tally
-from effort_router.data_pipeline.preflight.pilot import Row, judge_pilot, run_pilot
+from effort_router.data_pipeline.labelling.rules import (
+    Grid,
+    Sample,
+    label_of,
+    lazy_part,
+    leading_label,
+    output_tokens,
+    tally,
+)
+from effort_router.data_pipeline.labelling.unmatched import ENOUGH_STEPS, ToolMatches
+from effort_router.data_pipeline.preflight.effect import Signs
+from effort_router.data_pipeline.preflight.pilot import BUDGET_SHARE, Pilot, Row
 from effort_router.data_pipeline.purchase import Purchase
 from effort_router.experiment.experiment import Experiment
 
 PILOT_STEPS_EACH = 2  # of a conversation, on average, so that the pilot sees many
+TOOLS_SHARE = 1.5 * BUDGET_SHARE  # of the budget, for the pilot and the tools that it did not reach
 
 
 def label(experiment: Experiment) -> None:
@@ -59,13 +72,25 @@ def in_exhaustive_share(config: Config, place: Place) -> bool:
     return share_of(config.seed, "exhaustive", place.trajectory.task_id, place.at) < chance
 
 
+def _mean_signs(samples: list[Sample]) -> Signs:
+    answered = [(sample, sample.counts) for sample in samples if sample.counts]
+    return Signs(
+        output=fmean(counts.output or 0 for _, counts in answered),
+        reasoning=fmean(counts.reasoning or 0 for _, counts in answered),
+        thinking=fmean(sample.thinking for sample, _ in answered),
+        truncated=2 * sum(sample.verdict == "truncated" for sample in samples) > len(samples),
+    )
+
+
 class _Table:
     """The samples of every step."""
 
     def __init__(self, experiment: Experiment, trajectories: list[Trajectory], split_of: dict[str, Split]) -> None:
         self._experiment, self._config = experiment, experiment.config
-        check_rules(self._config.label.tools, (tool for each in trajectories for tool in each.tools))
+        check_rules(self._config.label.tools, offered_tools(trajectories))
         self._replayer = Replayer(experiment)
+        self._replayer.matcher = self._replayer.matcher.fitted_to(trajectories)
+        self._tool_matches = ToolMatches(self._replayer.matcher)
         self._places = {each.task_id: places_of(each, self._replayer.matcher) for each in trajectories}
         self._split_of = split_of
         self._grids: dict[tuple[str, int], Grid] = {}
@@ -73,14 +98,13 @@ class _Table:
     def fill(self) -> list[Step]:
         experiment = self._experiment
         if experiment.suite.bought_in != "label":
+            self._try_every_tool(lambda places: self._replay_places(places, None))
+            if reason := self._tool_matches.report(experiment)[0]:
+                note(f"Before the replay: {reason}")
             self._replay(list(self._places), "Phase 2: replay")
             return self._steps(list(self._places))
         purchase = Purchase(experiment)
-        held_out_usd, training_usd = self._pilot(purchase)
-
-        def usd(task: Task) -> float:
-            return len(self._places[task.id]) * (training_usd if self._split_of[task.id] == "train" else held_out_usd)
-
+        usd = self._pilot(purchase)
         bought = purchase.buy(usd, lambda tasks, title: self._replay([x.id for x in tasks], title), self._is_replayed)
         steps = self._steps([task.id for task in bought])
         purchase.keep({step.task_id for step in steps}, "conversations")
@@ -93,14 +117,26 @@ class _Table:
         return all((task.id, place.at) in self._grids for place in self._places[task.id])
 
     def _replay(self, task_ids: Sequence[str], title: str | None) -> None:
+        self._replay_places(interleaved((self._places[x] for x in task_ids), self._config.concurrency), title)
+
+    def _replay_places(self, places: Sequence[Place], title: str | None) -> None:
         async def replay(place: Place) -> None:
-            sample = self._replayer.exhaustive if self._is_exhaustive(place) else self._replayer.lazy
-            self._grids[place.trajectory.task_id, place.at] = await sample(place)
+            if (key := (place.trajectory.task_id, place.at)) not in self._grids:
+                sample = self._replayer.exhaustive if self._is_exhaustive(place) else self._replayer.lazy
+                self._grids[key] = await sample(place)
+                self._tool_matches.add(place, self._grids[key])
 
-        self._experiment.map(replay, interleaved((self._places[x] for x in task_ids), self._config.concurrency), title)
+        self._experiment.map(replay, places, title)
 
-    def _pilot(self, purchase: Purchase) -> tuple[float, float]:
-        """What a held-out step and a training step cost to label."""
+    def _try_every_tool(self, replay: Callable[[Sequence[Place]], None]) -> None:
+        """Replays a few training steps of each tool, until one of them is matched."""
+        training = [place for x, places in self._places.items() if self._split_of[x] == "train" for place in places]
+        for _ in range(ENOUGH_STEPS):
+            if places := self._tool_matches.worth_trying(training):
+                replay(places)
+
+    def _pilot(self, purchase: Purchase) -> Callable[[Task], float]:
+        """Returns an estimate of what a conversation costs to label."""
         experiment, config = self._experiment, self._config
         training = [place for task in experiment.splits["train"] for place in self._places[task.id]]
         chance = max(PILOT_STEPS_EACH * len(experiment.splits["train"]), 4 * config.pilot.size) / max(len(training), 1)
@@ -114,18 +150,32 @@ class _Table:
             if not all(tally(samples)[1] for samples in rough):
                 return None
             grids.append(grid)
-            return Estimator([rough], config.label, experiment.suite.rules).evidence([rough])[0]
+            self._tool_matches.add(place, grid)
+            [evidence] = Estimator([rough], config.label, experiment.suite.rules).evidence([rough])
+            return Row(evidence, dict(zip(experiment.levels, map(_mean_signs, grid), strict=True)))
 
-        rows, step_usd = run_pilot(purchase, places, measure)
+        def replay_within_budget(some: Sequence[Place]) -> None:
+            purchase.in_rounds(some, lambda _: pilot.item_usd, TOOLS_SHARE, lambda x: self._replay_places(x, None))
+
+        pilot = Pilot(purchase)
+        pilot.run(places, measure)
+        self._try_every_tool(replay_within_budget)
         self._replayer.failures.check()
+        reason, is_sure = self._tool_matches.report(experiment)
+        if is_sure:
+            pilot.stop(reason)
+        elif reason:
+            note(f"Pilot: {reason}")
+
         lazy = output_tokens([lazy_part(grid, config.label) for grid in grids]) / max(output_tokens(grids), 1)
         share = config.label.exhaustive_share if config.label.lazy else 1
-        training_usd = step_usd * (share + (1 - share) * lazy)
-        held_out = sum(map(len, self._places.values())) - len(training)
-        judge_pilot(
-            experiment, rows, "steps", "agreement with the logs", held_out * step_usd + len(training) * training_usd
-        )
-        return step_usd, training_usd
+
+        def usd(task: Task) -> float:
+            drawn = share + (1 - share) * lazy if self._split_of[task.id] == "train" else 1
+            return len(self._places[task.id]) * pilot.item_usd * drawn
+
+        pilot.judge("steps", usd)
+        return usd
 
     def _steps(self, task_ids: list[str]) -> list[Step]:
         self._replayer.failures.report()

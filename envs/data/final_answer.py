@@ -17,9 +17,10 @@ MARKED = re.compile(
 # Words that deny an answer, suppose it, offer another or make it a bound.
 DOUBT = re.compile(
     r"\b(not|no|never|neither|nor|cannot|or|either|if|unless|whether|suppose|assum\w+|but|however|wait|actually|maybe"
-    r"|perhaps|might|could|would|wrong|incorrect|false|mistake\w*|tempting|naive|common|claim\w*|says?|said|another"
-    r"|other|also|instead|rather|except|than|least|most|over|under|above|below|between|up to|check\w*|verif\w+"
-    r"|example|alternativ\w+|correction|sorry|oops)\b|n['\u2019]t\b|[?≠≤≥<>±]|\\(?:neq?|leq?|geq?|pm)\b|!=",
+    r"|perhaps|might|could|wrong|incorrect|false|mistake\w*|tempting|naive|common|claim\w*|says?|said|another"
+    r"|other|also|instead|rather|except|between|check\w*|verif\w+|example|alternativ\w+|correction|sorry|oops"
+    r"|(?:than|least|most|over|under|above|below|up to)(?! [a-z]))"
+    r"\b|n['\u2019]t\b|[?≠≤≥<>±]|\\(?:neq?|leq?|geq?|pm)\b|!=",
     re.IGNORECASE,
 )
 WRAPPERS = [
@@ -79,6 +80,7 @@ def bare(text: str) -> str:
     text = with_carets(unicodedata.normalize("NFC", text))
     for written, plain in _SPELLINGS.items():
         text = text.replace(written, plain)
+    text = re.sub(r"<<[^<>=]*=[^<>]*>>", "", text)  # GSM8K's notes for a calculator, which models copy
     if len(text) > LONGEST:
         return " ".join(text.split())
     text = re.sub(r"(?<=\d)\\,(?=\d{3}\b)", ",", text).replace("\\,", " ")

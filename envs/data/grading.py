@@ -12,11 +12,14 @@ from effort_router.envs.data.quantities import NUMBER, Quantity, quantity_in, ro
 OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 STATES = re.compile(r"(?:\b(?:is|are|equals|comes to|gives|get|makes)|=) $")
 CONCLUDES = re.compile(r"(so|thus|therefore|hence)\b,?", re.IGNORECASE)
-NUMBER_WORDS = re.compile(
-    r"\b(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh"
-    r"|nine)ty|(hundred|thousand|[mb]illion|trillion|third|quarter|fifth|tenth)(th)?s?|dozens?|lakhs?|crores?|half)\b",
-    re.IGNORECASE,
+_NUMBER_WORD = (
+    r"\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|dozens?|lakhs?|crores?|half"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|(?:hundred|thousand|[mb]illion|trillion)(?:th)?s?"
+    r"|(?:third|quarter|fifth|tenth)s?)\b"
 )
+NUMBER_WORDS = re.compile(_NUMBER_WORD, re.IGNORECASE)
+COUNT = rf"\d+(?:[.,]\d+)*|{_NUMBER_WORD}"
+SETTING = r"\b(?:[Ii]n|[Ff]or|[Aa]fter|[Oo]n|[Ww]ith|[Ff]rom|during|the|all) "
 # Words that make a number part of a larger value, or a label.
 OPERATES = re.compile(
     r"\b(squared|cubed|root|sqrt|power|factorial|pi|log|ln|sin|cos|tan|plus|minus|negative|twice|double|divided|bn|mn"
@@ -75,7 +78,7 @@ def numeric_grade(key: Key, response: str) -> bool:
     final, wanted = final_answer(response), key.quantity
     if wanted is None or not _stands_alone(final, response) or len(final.text) > LONGEST:
         return False
-    given = quantity_in(final.text) or _only_number(final.text)
+    given = quantity_in(final.text) or _only_number(final.text, key.question)
     return given is not None and rounds_to(wanted, given)
 
 
@@ -149,13 +152,17 @@ def _concluding_number(key: Key, line: str, response: str) -> bool | None:
     return True if verdict and has_one_clause else None
 
 
-def _only_number(text: str) -> Quantity | None:
+def _only_number(text: str, question: str) -> Quantity | None:
     """The number in the last sentence, after its last `=` and without a reason that is given for it."""
     sentence = re.split(r"[.!] (?=[A-Z])", text)[-1]
     sentence = re.sub(r",? (?:because|since) .*| \([^()]*\)$", lambda x: x[0] if DOUBT.search(x[0]) else "", sentence)
     if DOUBT.search(sentence) or re.search(r"=.*(?:, | and ).*=", sentence):
         return None
     result = re.sub(r"\\[()]|\$(?!\d)", "", re.split("[=≈]", sentence)[-1]).strip()
+    # In "18 eggs in 2 days", the 2 may only repeat the question.
+    asked = set(re.findall(COUNT, question))
+    without_asked = re.sub(rf"{SETTING}({COUNT})(?= [a-z])", lambda x: "" if x[1] in asked else x[0], result)
+    result = without_asked if NUMBER.search(without_asked) else result
     numbers = list(NUMBER.finditer(result))
     if len(numbers) != 1:
         return quantity_in(result)

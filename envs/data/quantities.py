@@ -83,6 +83,9 @@ def same_quantity(wanted: Quantity, given: Quantity) -> bool | None:
         return None
     if wanted.scaled != given.scaled and Decimal(wanted.digits) == Decimal(given.digits):
         return None
+    smaller, larger = sorted([wanted.value, given.value])
+    if 100 * smaller == larger and wanted.step != given.step and not (wanted.percent or given.percent):
+        return None  # perhaps dollars and cents
     dotted_thousands = any(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", each.digits) for each in (wanted, given))
     return None if dotted_thousands and wanted.digits.replace(".", "") == given.digits.replace(".", "") else False
 

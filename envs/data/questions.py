@@ -63,7 +63,8 @@ def read_questions(path: Path, grading: str, named: Named) -> Questions:
     """A row that repeats another is read once."""
     check_roles(named, [*Question.model_fields, "options"])
     table = Table(path, ["question", "answer"], named, SYNONYMS)
-    cells = dict(table)
+    if not (cells := dict(table)):
+        raise UserError(f"{path} holds no questions")
     rows = {place: parse(Question, each, f"{path}, {place}") for place, each in cells.items()}
     columns = option_columns(list(table.columns), named)
     options = {place: found for place in rows if (found := options_in(cells[place], columns, f"{path}, {place}"))}
@@ -73,6 +74,8 @@ def read_questions(path: Path, grading: str, named: Named) -> Questions:
     tasks: dict[str, tuple[Task, str]] = {}
     keys: dict[str, Key] = {}
     for place, row in rows.items():
+        if row.question.lower().rstrip(":") in ("total", "grand total"):
+            raise UserError(f"{path}, {place}: this is a spreadsheet's total, not a question; remove the row")
         prompt = _prompt(row, options.get(place, {}))
         key = Key(letters.get(place, row.answer), prompt, options.get(place, {}))
         if grading == "numeric" and key.quantity is None:

@@ -92,8 +92,9 @@ class Table:
         return [name for name in self._required if name not in keys]
 
     def _lacks(self, problem: str, header: Iterable[str], roles: Sequence[str]) -> UserError:
+        found = ", ".join(header) or "none, for it is empty"
         naming = " ".join(f'env.columns.{role}="NAME"' for role in roles)
-        return UserError(f"{problem}. The columns are: {', '.join(header):.300}. To say which to read, add {naming}")
+        return UserError(f"{problem}. The columns are: {found:.300}. To say which to read, add {naming}")
 
     def _no_header(self, header: list[str]) -> UserError:
         missing = self._missing(header)
