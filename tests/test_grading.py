@@ -125,6 +125,7 @@ def test_no_grader_accepts_a_wrong_answer(answer, response):
         ("72", "In all \\(48 + 24 = 72\\)."),
         ("72", "She would sell 72 clips in 2 months."),
         ("72", "So 48 + 24 = <<48+24=72>>72 clips."),
+        ("72", "If 8 did not sell, then the half-price ones weigh 80 - 8 = 72kg."),
         ("3.14", "About 3.14159"),
         ("50", "Answer: 50%"),
     ],

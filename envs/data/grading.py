@@ -156,7 +156,12 @@ def _only_number(text: str, question: str) -> Quantity | None:
     """The number in the last sentence, after its last `=` and without a reason that is given for it."""
     sentence = re.split(r"[.!] (?=[A-Z])", text)[-1]
     sentence = re.sub(r",? (?:because|since) .*| \([^()]*\)$", lambda x: x[0] if DOUBT.search(x[0]) else "", sentence)
-    if DOUBT.search(sentence) or re.search(r"=.*(?:, | and ).*=", sentence):
+    if re.search(r"=.*(?:, | and ).*=", sentence):
+        return None
+    # A sum that is worked out stands, whatever led up to it: "If 5 did not grow, then he has 30 - 5 = 25".
+    if re.search(r"\d [-+*/×x] .*=", sentence):
+        sentence = sentence.rpartition(", then ")[2]
+    if DOUBT.search(sentence):
         return None
     result = re.sub(r"\\[()]|\$(?!\d)", "", re.split("[=≈]", sentence)[-1]).strip()
     # In "18 eggs in 2 days", the 2 may only repeat the question.
@@ -167,8 +172,8 @@ def _only_number(text: str, question: str) -> Quantity | None:
     if len(numbers) != 1:
         return quantity_in(result)
     before, after = result[: numbers[0].start()], result[numbers[0].end() :]
-    words = f"{before} {after}"
+    words = re.sub(r"(?<=[a-z])-(?=[a-z])", " ", f"{before} {after}")
     if OPERATES.search(words) or NUMBER_WORDS.search(words) or re.search(r"[^a-zA-Z\s,.:;'\u2019°/]", words):
         return None
-    is_joined = re.match(r"[a-zA-Z/]| [KMB]\b", after)  # as in 2x and 5M
+    is_joined = re.match(r"(?!(?:k?g|[ck]m|ml|lbs?|ft|mph)\b)[a-zA-Z/]| [KMB]\b", after)  # as in 2x and 5M
     return None if is_joined else quantity_in(numbers[0][0])
