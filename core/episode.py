@@ -63,6 +63,7 @@ class Rules:
     prices: list[Price]
     shared_cache: bool
     max_steps: int
+    effort_updates: bool = False  # a change of level is sent inside the conversation
 
     @property
     def names(self) -> list[str]:
@@ -108,7 +109,8 @@ async def run_episode(
             guidance = [{"role": "system", "content": decision.guidance}] if decision.guidance else []
             prompt = [*messages[:plan_at], *plan, *messages[plan_at:], *guidance]
             seed = seed_of(attempt.seed, attempt.task_id, step)
-            reply = await backbone.complete(Request(prompt, seed, rules.levels[index], tools))
+            earlier = [rules.levels[rules.names.index(name)] for name in levels] if rules.effort_updates else ()
+            reply = await backbone.complete(Request(prompt, seed, rules.levels[index], tools, earlier=earlier))
             levels.append(decision.level)
 
             counts = caches.alone(index, reply.counts)

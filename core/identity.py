@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from itertools import takewhile
 
@@ -66,7 +67,7 @@ def fingerprint(message: Message) -> str:
     """Equal for a message and a client's echo of it, which may have other call ids and spacing, and no thinking."""
     text = answer_of(message) if message["role"] == "assistant" else text_of(message)
     calls = [f"{name} {_respaced(arguments)}" for name, arguments in calls_of(message)]
-    return "\0".join([message["role"], text.strip(), *calls, *media_of(message)])
+    return "\0".join([message["role"], unicodedata.normalize("NFKC", text).strip(), *calls, *media_of(message)])
 
 
 def _respaced(arguments: str) -> str:

@@ -142,7 +142,9 @@ def for_backbone(config: Config, name: str, tasks: list[Task], **fields: Any) ->
 def rules_of(config: Config) -> Rules:
     backbone = config.backbone
     levels = [level.model_copy(update={"model": level.model or backbone.model}) for level in backbone.levels]
-    return Rules(levels, [backbone.price_of(level) for level in levels], backbone.shared_cache, config.env.max_steps)
+    prices = [backbone.price_of(level) for level in levels]
+    shared_cache = backbone.shared_cache or backbone.effort_updates
+    return Rules(levels, prices, shared_cache, config.env.max_steps, backbone.effort_updates)
 
 
 def check_real_backbone(config: Config) -> None:

@@ -186,6 +186,13 @@ def test_conversations_that_only_share_stock_turns_stay_apart(tmp_path, logged):
     assert [x.messages for x in found] == talks and not any(x.sent or x.context for x in found)
 
 
+def test_two_conversations_with_one_scripted_opening_are_two(tmp_path):
+    script = ["Hello, I am writing from the app about one of my orders.", "Which one?"]
+    talks = [dialogue(*script, "The lamp", "Sent"), dialogue(*script, "The rug", "Sent")]
+    found = read(tmp_path, [line for talk in talks for line in requests(talk)])
+    assert [(x.messages, x.steps) for x in found] == [(talk, [1, 3]) for talk in talks]
+
+
 @pytest.mark.parametrize("clue", ["name", "quoted summary"])
 def test_a_conversation_that_starts_over_from_a_summary_is_still_one(tmp_path, clue):
     lines = []

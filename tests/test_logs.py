@@ -1,6 +1,9 @@
 """`effort-router import`, and imported trajectories in place of phase 1."""
 
+import gzip
 import json
+import lzma
+from collections import Counter
 import os
 import re
 import subprocess
@@ -12,6 +15,16 @@ import pytest
 from conftest import ROOT, cli, read_lines, serving, write_lines
 from fastapi import FastAPI, Response
 
+from backbones import Server, completion
+from test_conversations import config_of, dialogue, request, requests, said, suite_of
+from effort_router.core.config.recipes import load_config
+from effort_router.core.episode import Attempt
+from effort_router.core.errors import UserError
+from effort_router.data_pipeline.collect import collect
+from effort_router.data_pipeline.labelling.label import label
+from effort_router.envs.loading import load_suite
+from effort_router.experiment.experiment import open_experiment, splits_of
+from effort_router.routers.fixed import FixedRouter
 from effort_router.core.messages import tool_call
 from effort_router.envs.builtin.shop import TOOLS
 
@@ -226,6 +239,7 @@ def test_a_hub_dataset_is_read_through_the_real_client(tmp_path):
         ('{"conversations": [{"from": "function_call", "value": "MARKER"}]}', "JSON inside one of its strings"),
         ('{"messages": [{"role": "user", "content": "MARKER"}]}', "no whole conversation"),
         ('{"arm": "routed", "level": "low"}', "--log-text"),
+        ('{"task_id": "a", "success": true, "messages": [], "tools": [], "sent": "MARKER"}', "wrong shape"),
         ('{"MARKER": 1}', "line 1 is in no known format"),
         ("", "holds no logs"),
     ],
@@ -241,6 +255,119 @@ def test_import_overwrites_neither_its_input_nor_a_folder(tmp_path):
     assert "among the inputs" in cli("import", log, "--out", log, code=1).stderr
     assert "is a folder" in cli("import", log, "--out", tmp_path, code=1).stderr
     assert read_lines(log) == FORMATS["tau"]
+
+
+def test_import_replaces_a_file_only_when_asked(tmp_path):
+    log, out = write_lines(tmp_path / "log.jsonl", FORMATS["tau"]), tmp_path / "out.jsonl"
+    out.write_text("a week of work")
+    assert "add --force" in cli("import", log, "--out", out, code=1).stderr and out.read_text() == "a week of work"
+    assert imported(tmp_path, log, "--force")[0]["messages"] == MESSAGES
+
+
+def test_compressed_logs_are_found_in_a_folder(tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (folder / "monday.jsonl.gz").write_bytes(gzip.compress(json.dumps(chat_request(2)).encode()))
+    (folder / "tuesday.json.xz").write_bytes(lzma.compress(json.dumps(chat_request(4)).encode()))
+    assert [each["messages"] for each in imported(tmp_path, folder)] == [MESSAGES]
+
+
+def test_an_ending_is_kept_and_only_a_known_one_is_named(tmp_path):
+    [results] = FORMATS["tau2"]
+    [simulation] = results["simulations"]
+    endings = ["max_steps", "max_steps", "MARKER hung up"]
+    simulations = [simulation | {"task_id": n, "termination_reason": x} for n, x in enumerate(endings)]
+    log = write_lines(tmp_path / "log.jsonl", [results | {"simulations": simulations}])
+    assert [each["ending"] for each in imported(tmp_path, log)] == endings
+    notes = load_suite(config_of(tmp_path / "out.jsonl")).notes
+    assert "The logs say how 3 episodes ended: 2 by max_steps, 1 by another reason." in notes
+
+
+def asking(name, **more):
+    return request(dialogue(f"Task {name}"), said("assistant", "Done"), **more)
+
+
+def test_a_steered_conversation_is_a_reference_only_if_it_succeeded(tmp_path):
+    steered = {"arm": "routed", "decided": "low"}
+    first, second = requests(dialogue("Task 1", "Which?", "That one", "Done"))
+    lines = [first | steered, second, asking(2) | steered | {"success": True}, asking(3) | {"arm": "control"}]
+    imported(tmp_path, write_lines(tmp_path / "log.jsonl", lines))
+    for name in ("log.jsonl", "out.jsonl"):
+        suite = load_suite(config_of(tmp_path / name))
+        assert [task.prompt for task in suite.tasks] == ["Task 2", "Task 3"]
+        assert suite.notes[0].startswith("1 of 3 conversations were steered")
+    with pytest.raises(UserError, match="steered every conversation"):
+        suite_of(tmp_path, [first | steered])
+
+
+@pytest.mark.parametrize(
+    ("efforts", "level"),
+    [(["medium", "medium", "high"], "medium"), ([None, None], None), (["xhigh", "xhigh", "low"], None)],
+)
+def test_the_current_level_is_the_one_that_most_unsteered_requests_had(tmp_path, efforts, level):
+    lines = [asking(n, model="our-deployment", reasoning_effort=x) for n, x in enumerate(efforts)]
+    lines += [asking(n, reasoning_effort="low") | {"arm": "routed", "decided": "low"} for n in range(10, 15)]
+    suite = suite_of(tmp_path, lines)
+    assert suite.current_level == level
+    assert any("none of backbone.levels (xhigh)" in note for note in suite.notes) == ("xhigh" in efforts)
+
+
+def test_what_cannot_be_replayed_is_refused_and_what_cannot_be_routed_is_noted(tmp_path):
+    remote = {"input": "Task 1", "tools": [{"type": "mcp", "server_label": "shop"}]}
+    log = write_lines(tmp_path / "mcp.jsonl", [asking(0), {"request": remote, "response": {"output": ITEMS[4:]}}])
+    for config in (config_of(log), load_config("demo", [f"collect.path={log}"])):
+        with pytest.raises(UserError, match=r"1 of the 2 conversations .* MCP server"):
+            load_suite(config)
+    [note] = suite_of(tmp_path, [asking(0, model="gpt-6-luna"), asking(1, model="gpt-oss-20b")]).notes
+    assert note.startswith("1 of 2 logged requests send tools through Chat Completions")
+
+
+def test_each_step_is_replayed_and_routed_on_what_it_was_sent(tmp_path):
+    lines = []
+    for name in range(10):
+        messages = dialogue(*(f"Turn {turn} of {name}" for turn in range(8)))
+        for at, more in {1: {"tool_choice": "none"}, 3: {}, 5: {"tools": [TOOL]}, 7: {}}.items():
+            lines.append(request(messages[:at][-3:], messages[at], **more))
+    imported(tmp_path, write_lines(tmp_path / "log.jsonl", lines))
+    assert imported(tmp_path / "again", tmp_path / "out.jsonl") == read_lines(tmp_path / "out.jsonl")
+
+    async def answer(body):
+        return completion(body, "Anything", {"low": 5, "medium": 50, "high": 500}[body["reasoning_effort"]])
+
+    class Watching(FixedRouter):
+        async def decide(self, messages, cached):
+            shown.append(messages)
+            return await super().decide(messages, cached)
+
+    def sent(bodies):
+        return {json.dumps([body.get(key) for key in ("messages", "tools", "tool_choice")]) for body in bodies}
+
+    with Server(answer) as server:
+        settings = [f"backbone.base_url={server.url}", f"run_dir={tmp_path / 'run'}", "pilot.stop=false"]
+        config = config_of(tmp_path / "out.jsonl", *settings, "label.messages=string", "label.samples=1")
+        with open_experiment(config) as experiment:
+            collect(experiment)
+            label(experiment)
+            shown, task = [], experiment.suite.tasks[0]
+            experiment.runner.run(experiment.replay(Attempt(task.id, "low", Watching("low"), 0)))
+    assert sent(server.seen) == sent(line["request"] for line in lines)
+    assert shown == [line["request"]["messages"] for line in lines[:4]]
+
+
+def test_imported_repeats_share_a_split_and_none_of_a_test_task_is_kept(tmp_path):
+    settings = ["env.tasks=20", f"run_dir={tmp_path / 'run'}"]
+    config = load_config("demo", settings)
+    tested = splits_of(config, load_suite(config))["test"][0]
+    lines = [
+        {"task_id": f"t{task}", "messages": dialogue(f"Wording {trial} of {task}", "Done")}
+        for task in range(30)
+        for trial in range(3)
+    ]
+    lines += [{"task_id": "t0", "messages": dialogue(tested.prompt, "Done")}]
+    cli("collect", "demo", *settings, f"collect.path={write_lines(tmp_path / 'log.jsonl', lines)}")
+    for ids in json.loads((tmp_path / "run" / "splits.json").read_text()).values():
+        repeats = Counter(each.partition("#")[0] for each in ids if each.startswith("t"))
+        assert set(repeats.values()) <= {3} and "t0" not in repeats
+    assert len(read_lines(tmp_path / "run" / "trajectories.jsonl")) == 29 * 3
 
 
 def test_imported_successes_replace_phase_1_given_their_tools(tmp_path):

@@ -74,7 +74,8 @@ def _shared_openings(pieces: list[Piece], children: Children) -> set[Piece]:
             continue
         asked = [turn for turn in tries[0].turns if turn["role"] != "assistant" or turn.get("tool_calls")]
         is_repeated = sum(len(piece.copies) for piece in tries) > 1 or not tries[0].logged.answered
-        signs = says_little(asked) + is_repeated + (ways > 2)
+        is_scripted = not tries[0].history_end and len(tries[0].copies) > 1  # word for word, from the start
+        signs = (says_little(asked) or is_scripted) + is_repeated + (ways > 2)
         if signs >= 2 or ways >= MANY_WAYS or len(set().union(*(outcomes[piece] for piece in tries))) > 1:
             forks.update(tries)
     return forks
