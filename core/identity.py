@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from itertools import takewhile
+from typing import Any
 
 from effort_router.core.messages import THINKING_PARTS, Message, calls_of, text_of
 from effort_router.core.thinking import answer_of
@@ -54,13 +55,13 @@ def without_clock(instructions: str) -> str:
 
 def media_of(message: Message) -> list[str]:
     """A digest of each image, file or other part that is not text."""
+    media = (json.dumps(part | {"cache_control": None}, sort_keys=True) for part in _media_parts(message))
+    return [hashlib.sha256(each.encode()).hexdigest()[:16] for each in media]
+
+
+def _media_parts(message: Message) -> list[dict[str, Any]]:
     parts = message["content"] if isinstance(message.get("content"), list) else []
-    media = [
-        part | {"cache_control": None}
-        for part in parts
-        if part.get("text") is None and part["type"] not in THINKING_PARTS
-    ]
-    return [hashlib.sha256(json.dumps(each, sort_keys=True).encode()).hexdigest()[:16] for each in media]
+    return [part for part in parts if part.get("text") is None and part["type"] not in THINKING_PARTS]
 
 
 def fingerprint(message: Message) -> str:
@@ -79,7 +80,7 @@ def _respaced(arguments: str) -> str:
 
 def says_little(turns: list[Message]) -> bool:
     """Whether unrelated conversations could well share these turns, as they do "Hi", or "yes" and "OK"."""
-    if any(turn.get("tool_calls") or media_of(turn) for turn in turns):
+    if any(turn.get("tool_calls") or _media_parts(turn) for turn in turns):
         return False
     text = "".join(map(text_of, turns))
     return len(text) < OPENING_CHARACTERS and not _DIGIT.search(text)

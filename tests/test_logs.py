@@ -3,30 +3,30 @@
 import gzip
 import json
 import lzma
-from collections import Counter
 import os
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pyarrow
 import pyarrow.parquet
 import pytest
+from backbones import Server, completion
 from conftest import ROOT, cli, read_lines, serving, write_lines
 from fastapi import FastAPI, Response
-
-from backbones import Server, completion
 from test_conversations import config_of, dialogue, request, requests, said, suite_of
+
 from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt
 from effort_router.core.errors import UserError
+from effort_router.core.messages import tool_call
 from effort_router.data_pipeline.collect import collect
 from effort_router.data_pipeline.labelling.label import label
+from effort_router.envs.builtin.shop import TOOLS
 from effort_router.envs.loading import load_suite
 from effort_router.experiment.experiment import open_experiment, splits_of
 from effort_router.routers.fixed import FixedRouter
-from effort_router.core.messages import tool_call
-from effort_router.envs.builtin.shop import TOOLS
 
 SHARED = ROOT.parent / "shared" / "data" / "trajectories"
 FUNCTION = {"name": "weather", "description": "Look it up.", "parameters": {"type": "object"}}
@@ -74,6 +74,7 @@ def responses_request(given, output, name, previous=None):
 
 FORMATS = {
     "chat": [{"messages": MESSAGES, "tools": [TOOL], "config": SETTINGS}],
+    "chat with settings": [{"task_id": 1, "success": None, "messages": MESSAGES, "tools": [TOOL], "params": SETTINGS}],
     "legacy chat": [
         {
             "functions": [FUNCTION],

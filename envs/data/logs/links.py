@@ -51,13 +51,21 @@ def pieces_of(found: dict[int, Logged]) -> list[Piece]:
         turns = turns_of(logged.messages)
         numbers = [turn_numbers[fingerprint(turn)] for turn in turns]
         prefixes = list(accumulate(numbers, lambda before, turn: prefix_numbers[before, turn], initial=-1))[1:]
-        calls = list(accumulate(map(_call_id, turns), lambda before, own: own or before))
+        calls = list(_last_calls(turns))
         instructions = steady(instructions_of(logged.messages))
         history_end = max(action_positions(turns[:-1]), default=-1) + 1
         piece = Piece(logged, position, turns, numbers, prefixes, calls, instructions, owner, history_end)
         pieces.setdefault((owner, instructions, prefixes[-1], calls[-1], logged.success), piece).copies.append(logged)
     answered = {piece.request for piece in pieces.values() if piece.logged.answered}
     return [piece for piece in pieces.values() if piece.logged.answered or piece.request not in answered]
+
+
+def _last_calls(turns: list[Message]) -> Iterator[str | None]:
+    last = None
+    for turn in turns:
+        if turn.get("tool_calls"):
+            last = turn["tool_calls"][0]["id"]
+        yield last
 
 
 def is_proxys_name(conversation: str) -> bool:
@@ -170,10 +178,6 @@ def _score(piece: Piece, end: int, earlier: Piece) -> tuple[int, ...]:
         in_place,
         piece.instructions == earlier.instructions,
     )
-
-
-def _call_id(turn: Message) -> str | None:
-    return turn["tool_calls"][0]["id"] if turn.get("tool_calls") else None
 
 
 def _only_drops(piece: Piece, end: int, earlier: Piece) -> bool:

@@ -16,7 +16,7 @@ from effort_router.core.messages import Conversation, Message, Tool, line_of, te
 from effort_router.core.records import Trajectory
 from effort_router.envs.data.logs.assembly import Assembled, assemble, whole
 from effort_router.envs.data.logs.chat import clean_messages, clean_tools
-from effort_router.envs.data.logs.formats import Logged, recognise
+from effort_router.envs.data.logs.formats import DEFAULTS, Logged, recognise
 from effort_router.envs.data.logs.joining import join
 from effort_router.envs.data.logs.openings import shared_openings
 from effort_router.envs.data.logs.stored import MALFORMED, with_stored_turns
@@ -25,7 +25,7 @@ from effort_router.envs.data.parquet import parquet_rows
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 FORMATS = "OpenAI chat or Responses, Anthropic Messages, τ-bench, τ²-bench, ShareGPT or AgentOccam"
 IMPORTED = "imported trajectories"
-ONLY_OURS = {"params", "sent", "context", "steered", "ending"}  # of a trajectory's fields, those that no log has
+OPTIONAL_FIELDS = {"params", "sent", "context", "steered", "ending"}  # of a trajectory
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def _read(path: Path, among_others: bool) -> Iterator[Logged | Trajectory]:
     """In a folder, a file that opens with no log at all is something else, such as a dataset's description."""
     for number, (place, record) in enumerate(_records(path)):
         try:
-            if record.keys() - ONLY_OURS == {"task_id", "success", "messages", "tools"} and record.keys() & ONLY_OURS:
+            if _is_imported(record):
                 yield _imported(record)
                 continue
             logged = list(recognise({key.strip().lower(): value for key, value in record.items()}))
@@ -180,8 +180,18 @@ def _read(path: Path, among_others: bool) -> Iterator[Logged | Trajectory]:
         yield from logged
 
 
+def _is_imported(record: dict[str, Any]) -> bool:
+    """Whether `effort-router import` wrote this line, with more than messages and tools can say."""
+    if record.keys() - OPTIONAL_FIELDS != {"task_id", "success", "messages", "tools"}:
+        return False
+    # Another tool's log may have `params` or a `context` too, with other things in them.
+    params, context = record.get("params", {}), record.get("context", [])
+    has_our_params = isinstance(params, dict) and params.keys() <= {*DEFAULTS, "stored"}
+    has_our_context = isinstance(context, list) and all(isinstance(at, int) for at in context)
+    return bool(record.keys() & OPTIONAL_FIELDS) and has_our_params and has_our_context
+
+
 def _imported(record: dict[str, Any]) -> Trajectory:
-    """A line that `effort-router import` wrote, with more than messages and tools can say."""
     try:
         trajectory = parse(Trajectory, record, "")
         for at in trajectory.sent:
