@@ -42,7 +42,7 @@ class ServerClient:
     transport: HttpTransport
     calls: RunCalls
     _probing: asyncio.Task[None] | None = None  # nothing else is sent while this is set
-    _answered: set[str | None] = field(default_factory=set)  # the levels that have
+    _answered: set[str | None] = field(default_factory=set)  # the names of the levels that have had a reply
 
     async def complete(self, request: Request) -> Reply:
         """Raises `Crash` if this request alone cannot be answered, and `UserError` if the run cannot go on."""
@@ -55,10 +55,10 @@ class ServerClient:
             paid = await asyncio.shield(in_flight[key])  # an interrupted run still keeps the reply
         reply, usd = paid
         self.calls.worth_usd += usd
-        if reply.counts.output is None and not reply.lost:
-            raise UserError(f"{self.endpoint.url} reports no token usage, so its calls cannot be priced")
         if reply.lost:
             raise Crash(reply.lost)
+        if reply.counts.output is None:
+            raise UserError(f"{self.endpoint.url} reports no token usage, so its calls cannot be priced")
         return reply
 
     async def _fetch(self, request: Request, key: bytes) -> Paid:
