@@ -16,7 +16,6 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from effort_router.core.errors import UserError
-from effort_router.core.hub_ids import is_hub_id as is_hub_id
 
 T = TypeVar("T")
 

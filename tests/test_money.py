@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 
 import pytest
-from backbones import PRICE, Server, completion
+from backbones import PRICE, Server, calculating, completion
 from conftest import COMMAND, cli, serving
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response
@@ -269,3 +269,18 @@ def test_a_retired_model_is_named_as_such_and_still_replayed(tmp_path, capsys):
         assert "OpenAI has retired gpt-5;" in capsys.readouterr().err
         with pytest.raises(UserError, match=r"model_not_found.*retired gpt-5; its current models are gpt-6"):
             ask(tmp_path, server.url, *retired, calls=3)
+
+
+def test_an_outage_leaves_all_the_questions_or_is_named_as_the_reason_for_fewer(tmp_path):
+    rows = "".join(f"What is {x} times {x + 3}?,{x * (x + 3)}\n" for x in range(11, 71))
+    (table := tmp_path / "sums.csv").write_text(f"question,answer\n{rows}")
+
+    def collected(budget_usd):
+        more = [f"env.path={table}", f"budget_usd={budget_usd}", "pilot.stop=false"]
+        said = cli("collect", "questions", *settings(tmp_path / "run", server.url, *more)).stderr
+        return len(json.loads((tmp_path / "run/bought.json").read_text())["tasks"]), said
+
+    with Server(calculating, lambda _: 504 if 40 < len(server.seen) < 45 else None) as server:
+        fewer, said = collected(0.02)
+        assert fewer < 60 and "of the budget is kept for them" in said
+        assert collected(0.02 + spending_in(tmp_path / "run").doubtful_usd)[0] == 60
