@@ -114,7 +114,8 @@ async def run_episode(
             levels.append(decision.level)
 
             counts = caches.alone(index, reply.counts)
-            caches.use(index, counts.input or 0)
+            if reply.counts.cached is not None:  # a server that reports no cache has none that a switch could lose
+                caches.use(index, counts.input or 0)
             backbone_calls.append(rules.prices[index].bill(counts))
             if reply.truncated:
                 ending = "truncated"
