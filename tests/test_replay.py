@@ -238,6 +238,10 @@ def test_leaked_harmony_markers_are_undone(sent, text, calls):
         ("No difference that matters", None),
         ("Yes, in part. No.", None),
         ("YES or NO", None),
+        ('\n{"answer": "YES"}', True),
+        ('```json\n{\n  "verdict": "no"\n}\n```', False),
+        ('{"different": "YES"}', None),
+        ('{"first": "Yes", "second": "No"}', None),
     ],
 )
 def test_a_verdict_is_read_only_where_it_is_plain(text, verdict):
