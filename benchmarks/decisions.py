@@ -14,9 +14,10 @@ from workload import filler, recipe_config
 from effort_router.core.messages import Message, action_positions
 from effort_router.core.records import Objective, Trajectory
 from effort_router.envs.loading import load_suite
+from effort_router.routers.learned.encoder import common_prefix
 from effort_router.routers.learned.router import LearnedRouter
 from effort_router.routers.learned.session import Session
-from effort_router.routers.learned.view import View, common_prefix
+from effort_router.routers.learned.view import View
 from effort_router.routers.learned.weights import load_base
 from effort_router.training.sft import untrained_routing
 

@@ -12,12 +12,13 @@ from effort_router.routers.learned.routing import limits_of
 LINES_AT_ONCE = 256
 
 
-def route_file(checkpoint: str, file: Path, why: bool, cost_weight: float | None) -> None:
+def route_file(checkpoint: str, file: Path, why: bool, cost_weight: float | None, point: str | None = None) -> None:
     conversations = [each.messages for each in read_jsonl(file, Conversation)]
     router = load_router(checkpoint)
-    for limit in limits_of(router.routing, cost_weight):
+    chosen = router.routing.point_named(point, cost_weight)
+    for limit in limits_of(router.routing, chosen):
         note(limit)
     for start in range(0, len(conversations), LINES_AT_ONCE):
-        for decision, rationale in router.decide_many(conversations[start : start + LINES_AT_ONCE], cost_weight, why):
+        for decision, rationale in router.decide_many(conversations[start : start + LINES_AT_ONCE], chosen, why):
             extra = {"rationale": rationale} if why else {}
             print(json.dumps({"level": decision.level, "scores": decision.scores, **extra}))

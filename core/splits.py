@@ -9,6 +9,7 @@ from effort_router.core.records import Split, Task
 from effort_router.core.seeds import seed_of
 
 FEWEST_PER_SPLIT = 2
+FEWEST_TEST_TASKS = 30  # below this a bootstrap interval is too narrow to trust
 
 Splits = dict[Split, list[Task]]
 Cluster = list[Task]  # tasks that are never parted

@@ -1,10 +1,6 @@
-"""The routers that `routers=[…]` names, each made ready to play."""
+"""The routers that `routers=[…]` names, checked and played."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
 
 from effort_router.core.config.evaluation import names_router
 from effort_router.core.config.training import RouterConfig
@@ -12,38 +8,14 @@ from effort_router.core.errors import UserError
 from effort_router.core.files import read_jsonl
 from effort_router.core.messages import transcript
 from effort_router.core.records import Split, Trajectory
-from effort_router.eval.head_to_head import Plays, play, play_in_order
+from effort_router.eval.head_to_head import Plays, labelled, play, play_curve, play_in_order
 from effort_router.eval.outcomes import FIXED
 from effort_router.experiment.experiment import Experiment
-from effort_router.routers import load_router
 from effort_router.routers.baselines import BASELINES
-from effort_router.routers.baselines.interface import Baseline, Ground, Points, Remembering, Start
+from effort_router.routers.baselines.interface import Baseline, Curve, Points, Remembering, Start
 from effort_router.routers.fixed import FixedRouter
-from effort_router.routers.learned.routing import OperatingPoint, Routing
+from effort_router.routers.learned.routing import Routing
 from effort_router.routers.learned.sources import check_base, find_checkpoint
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    folder: Path
-    routing: Routing
-    points: list[OperatingPoint]
-
-
-@dataclass(frozen=True)
-class Contender:
-    """A router with one point or a curve of them, cheapest first."""
-
-    name: str
-    entry: Points | Remembering
-    checkpoint: Checkpoint | None = None
-
-    def play(self, experiment: Experiment, split: Split) -> list[Plays]:
-        title = f"{self.name} on {split} tasks"
-        if isinstance(self.entry, Remembering):
-            return [play_in_order(experiment, self.name, self.entry, split, title)]
-        played = play(experiment, dict(self.entry), split, title)  # equal points play once
-        return [played[label] for label, _ in self.entry]
 
 
 def named_baselines(experiment: Experiment) -> dict[str, Baseline]:
@@ -69,9 +41,12 @@ def check_routers(experiment: Experiment) -> None:
             f"{', '.join(writing)} needs a model that writes, and this backbone cannot: "
             "set writer.local=MODEL, or writer.server.model and writer.server.base_url"
         )
+    has_labels = suite.knows_outcomes or "label" in experiment.dir.needs("eval") or experiment.dir.is_done("label")
     for name, baseline in baselines.items():
         if baseline.needs_outcomes and not suite.knows_outcomes:
             raise UserError(f"the {name} needs every level's outcome in advance, so it runs only on recorded runs")
+        if baseline.needs_labels and not has_labels:
+            raise UserError(f"{name} learns from labelled steps; run `effort-router collect` and `label` first")
         baseline.check(config, suite)
     if writing and config.writer.local:
         try:
@@ -97,21 +72,6 @@ def _check_outside_checkpoint(experiment: Experiment, folder: Path, routing: Rou
             )
 
 
-def contenders(experiment: Experiment, ground: Ground) -> Iterator[Contender]:
-    """One at a time, so that few models are in memory at once.
-
-    Fixed levels go first, so that their calls are not replayed from a router's episode with its colder cache.
-    """
-    config = experiment.config
-    yield Contender(FIXED, [(level, _always(level)) for level in experiment.levels])
-    if names_router(config, "learned"):
-        outside = config.eval.checkpoint
-        sources = {"learned": find_checkpoint(outside)[0]} if outside else experiment.dir.checkpoints
-        yield from (_learned(experiment, name, folder) for name, folder in sources.items())
-    for name, baseline in named_baselines(experiment).items():
-        yield Contender(name, baseline.enter(ground))
-
-
 def stand_in_notes(experiment: Experiment) -> list[str]:
     """What stood in for what, and so what the figures cannot show."""
     config, suite, baselines = experiment.config, experiment.suite, named_baselines(experiment).values()
@@ -134,26 +94,19 @@ def stand_in_notes(experiment: Experiment) -> list[str]:
     return notes
 
 
-def _always(level: str) -> Start:
-    return lambda task, seed: FixedRouter(level)
+def play_fixed(experiment: Experiment, split: Split) -> list[Plays]:
+    def always(level: str) -> Start:
+        return lambda task, seed: FixedRouter(level)
+
+    return play_entry(experiment, FIXED, [(level, always(level)) for level in experiment.levels], split)
 
 
-def _learned(experiment: Experiment, name: str, folder: Path) -> Contender:
-    router, config, rules = load_router(folder), experiment.config, experiment.suite.rules
-    if config.eval.checkpoint:
-        router.routing = replace(
-            router.routing,
-            simulated=router.routing.simulated or experiment.suite.simulated,
-            level_prices=rules.prices,
-            level_specs=rules.levels,
-            shared_cache=rules.shared_cache,
-        )
-    weights = router.routing.cost_weights
-    spread = np.linspace(0, len(weights) - 1, config.eval.points).round().astype(int)
-    points = [OperatingPoint(weights[index]) for index in spread]
-
-    def start(point: OperatingPoint) -> Start:
-        return lambda task, seed: router.start(point)
-
-    starts = [(f"{name} at λ={point.cost_weight:.6g}", start(point)) for point in points]
-    return Contender(name, starts, Checkpoint(folder, router.routing, points))
+def play_entry(experiment: Experiment, name: str, entry: Points | Curve | Remembering, split: Split) -> list[Plays]:
+    title = f"{name} on {split} tasks"
+    if isinstance(entry, Remembering):
+        return [play_in_order(experiment, name, entry, split, title)]
+    if isinstance(entry, Curve):
+        played = zip(play_curve(experiment, name, entry, split, title), entry.weights, strict=True)
+        return [labelled(policy, f"{name} at λ={weight:.6g}") for policy, weight in played]
+    by_label = play(experiment, dict(entry), split, title)  # equal points play once
+    return [by_label[label] for label, _ in entry]

@@ -13,8 +13,9 @@ from effort_router.core.episode import Attempt
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json, read_jsonl, write_json
 from effort_router.core.progress import note
-from effort_router.core.records import Episode, Objective, Task, Trajectory
+from effort_router.core.records import Episode, Objective, Split, Step, Task, Trajectory
 from effort_router.core.seeds import seed_of
+from effort_router.data_pipeline.labelled import read_labelled
 from effort_router.data_pipeline.labelling.objective import cost_weight
 from effort_router.experiment.experiment import Experiment
 from effort_router.routers.baselines.interface import Fitted, Fitting
@@ -80,11 +81,36 @@ class RunGround:
 
     @property
     def baseline(self) -> str:
-        return self._experiment.config.baseline.level or self._exchange[0]
+        return self.config.baseline.level or self.suite.current_level or self._exchange[0]
 
     @property
     def cost_weight(self) -> float:
         return self._exchange[1]
+
+    @property
+    def step_weight(self) -> float:
+        run = self._experiment.dir
+        return read_json(run.objective, Objective).step_weight if run.is_done("label") else 1.0
+
+    def labelled(self, *splits: Split) -> list[tuple[Trajectory, list[Step]]]:
+        experiment = self._experiment
+        if not self.suite.outcomes:
+            episodes = read_labelled(experiment).episodes
+            return [(each.trajectory, each.steps) for split in splits for each in episodes[split]]
+        prompts = (
+            each for each in self.suite.given_references(experiment.splits) if self._splits[each.task_id] in splits
+        )
+        return [
+            (each, [Step(each.task_id, len(each.messages), self.suite.outcomes[each.task_id], None)])
+            for each in prompts
+        ]
+
+    @cached_property
+    def _splits(self) -> dict[str, Split]:
+        return {task.id: name for name, tasks in self._experiment.splits.items() for task in tasks}
+
+    def split_of(self, task: Task) -> Split:
+        return self._splits[task.id]
 
     def sample(self, count: int) -> list[str]:
         ids = sorted(self.outcomes)

@@ -3,6 +3,10 @@
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
 
 from effort_router.core.episode import Attempt, Decision, Router
 from effort_router.core.messages import Message, calls_of, transcript
@@ -10,9 +14,11 @@ from effort_router.core.progress import bar
 from effort_router.core.records import Episode, Split, Task
 from effort_router.core.seeds import seed_of
 from effort_router.experiment.experiment import Experiment
-from effort_router.routers.baselines.interface import Remembering, Start
-from effort_router.routers.baselines.simple import observation_kind
+from effort_router.routers.baselines.interface import Curve, Remembering, Start
+from effort_router.routers.baselines.simple import latest_turn, observation_kind
 from effort_router.routers.baselines.writer import clip
+
+R = TypeVar("R", bound=Router)
 
 ATTEMPTS = 2  # a crash costs every policy that task, so the episode gets a second try
 EXAMPLE_CHARACTERS = 400
@@ -45,17 +51,41 @@ def shows_text(experiment: Experiment) -> bool:
 
 
 def play(experiment: Experiment, routers: Mapping[str, Start], split: Split, title: str) -> dict[str, Plays]:
-    """A task's episodes run one after another, so that the router finds what they share in its cache."""
     trials = range(experiment.config.eval.trials)
 
     async def episodes(task: Task) -> dict[str, list[Play]]:
         return {
-            name: [await _play_one(experiment, name, start, task, trial) for trial in trials]
+            name: [(await _play_one(experiment, name, start, task, trial))[0] for trial in trials]
             for name, start in routers.items()
         }
 
     by_task = experiment.map(episodes, experiment.playable(split), title)
     return {name: [each[name] for each in by_task] for name in routers}
+
+
+def play_curve(experiment: Experiment, name: str, curve: Curve, split: Split, title: str) -> list[Plays]:
+    """An episode stands for every cost weight at which the router would have made the same choices."""
+    weights = np.array(curve.weights)
+
+    async def at_each_weight(task: Task, trial: int) -> list[Play]:
+        plays: dict[int, Play] = {}
+        for index, weight in enumerate(curve.weights):
+            if index not in plays:
+                played, router = await _play_one(experiment, name, partial(curve.start, weight), task, trial)
+                alike = [index] if played.episode.error else np.flatnonzero(router.alike_at(weights)).tolist()
+                plays = dict.fromkeys([index, *alike], played) | plays
+        return [plays[index] for index in range(len(weights))]
+
+    async def episodes(task: Task) -> list[list[Play]]:
+        trials = [await at_each_weight(task, trial) for trial in range(experiment.config.eval.trials)]
+        return [list(point) for point in zip(*trials, strict=True)]
+
+    by_task = experiment.map(episodes, experiment.playable(split), title)
+    return [[task[index] for task in by_task] for index in range(len(weights))]
+
+
+def labelled(policy: Plays, label: str) -> Plays:
+    return [[replace(play, episode=replace(play.episode, router=label)) for play in trials] for trials in policy]
 
 
 def play_in_order(experiment: Experiment, name: str, router: Remembering, split: Split, title: str) -> Plays:
@@ -68,7 +98,7 @@ def play_in_order(experiment: Experiment, name: str, router: Remembering, split:
         order = random.Random(seed_of(config.seed, "order", trial)).sample(tasks, len(tasks))
 
         async def episode(position: int) -> None:
-            played = await _play_one(experiment, name, start, order[position], trial)
+            played, _ = await _play_one(experiment, name, start, order[position], trial)
             plays[order[position].id].append(replace(played, position=position))
             advance()
 
@@ -84,39 +114,44 @@ def play_in_order(experiment: Experiment, name: str, router: Remembering, split:
 
 @dataclass
 class _Watched:
-    """Notes how long the conversation was at each decision."""
+    """Keeps what the router saw at each decision."""
 
     router: Router
-    lengths: list[int] = field(default_factory=list)
+    histories: list[list[Message]] = field(default_factory=list)
 
     async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision:
-        self.lengths.append(len(messages))
+        self.histories.append(messages)
         return await self.router.decide(messages, cached)
 
 
-async def _play_one(experiment: Experiment, name: str, start: Start, task: Task, trial: int) -> Play:
+async def _play_one(
+    experiment: Experiment, name: str, start: Callable[[Task, int], R], task: Task, trial: int
+) -> tuple[Play, R]:
     config = experiment.config
     seed = seed_of(config.seed, "eval", trial)
     for _ in range(ATTEMPTS):
-        router = _Watched(start(task, seed_of(seed, task.id, "router")))
-        episode, trajectory = await experiment.attempt(Attempt(task.id, name, router, seed))
+        router = start(task, seed_of(seed, task.id, "router"))
+        watched = _Watched(router)
+        episode, trajectory = await experiment.attempt(Attempt(task.id, name, watched, seed))
         if episode.ending != "crashed":
             break
     text = shows_text(experiment)
     example = text and not trial and task in experiment.splits["test"][: config.eval.examples]
-    messages, lengths = trajectory.messages, router.lengths[: len(episode.levels)]
+    if logged := experiment.suite.measures == "agreement" and experiment.labelled[task.id]:
+        actions = [logged[0].messages[step.at : step.at + 1] for step in logged[1]]
+    else:
+        actions = [trajectory.messages[len(seen) : len(seen) + 1] for seen in watched.histories]
     notes = []
-    for seen, at in zip([-1, *lengths], lengths, strict=False):
-        action = messages[at : at + 1]
-        note = StepNote(observation_kind(messages[:at]), _action_kind(action, text))
+    for history, action in zip(watched.histories[: len(episode.levels)], actions, strict=False):
+        note = StepNote(observation_kind(history), action_kind(action, text))
         if example:
-            before, after = (clip(transcript(part), EXAMPLE_CHARACTERS) for part in (messages[seen + 1 : at], action))
+            before, after = (clip(transcript(part), EXAMPLE_CHARACTERS) for part in (latest_turn(history), action))
             note = replace(note, observation_text=before, action_text=after)
         notes.append(note)
-    return Play(episode, notes)
+    return Play(episode, notes), router
 
 
-def _action_kind(action: list[Message], name_tools: bool) -> str:
+def action_kind(action: list[Message], name_tools: bool) -> str:
     if not action:
         return "cut off"
     if not (calls := calls_of(action[0])):

@@ -1,22 +1,35 @@
 """From test outcomes to the figures of `results.json`."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import count
 from statistics import fmean
 
 import numpy as np
 
 from effort_router.core.config import Config
 from effort_router.core.ledger import MILLION, Ledger, total
+from effort_router.core.records import Step, Trajectory
 from effort_router.eval import statistics
-from effort_router.eval.head_to_head import Play, Plays
-from effort_router.eval.outcomes import BASELINE, DEPLOYED, Outcomes
-from effort_router.eval.results import Behaviour, Deployment, Example, ExampleStep, Figures, Selection, Summary
+from effort_router.eval.head_to_head import Play, Plays, action_kind
+from effort_router.eval.outcomes import BASELINE, Outcomes
+from effort_router.eval.results import (
+    Behaviour,
+    Deployment,
+    Example,
+    ExampleStep,
+    Figures,
+    Selection,
+    Summary,
+    ToolAgreement,
+)
 from effort_router.eval.statistics import BACKBONE_COST, COST, SUCCESS, Estimate, bootstrap, lift, mix_success
 
 STEPS_SHOWN = 20
 ACTIONS_SHOWN = 12
+TOOLS_SHOWN = 40
 STRETCHES = 6  # of SALE's order of tasks
 
 
@@ -67,9 +80,14 @@ def _paired(outcomes: Outcomes, config: Config, figure: Callable[..., float], *t
     )
 
 
-def measure(
-    outcomes: Outcomes, name: str, config: Config, validation_lift: float, shown: int, fresh_trials: bool
-) -> Figures:
+def lift_gain(outcomes: Outcomes, name: str, other: str, config: Config) -> Estimate:
+    def gain(fixed: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> float:
+        return lift(fixed, ours) - lift(fixed, theirs)
+
+    return _paired(outcomes, config, gain, outcomes.fixed, outcomes.curves[name], outcomes.curves[other])
+
+
+def measure(outcomes: Outcomes, name: str, config: Config, validation_lift: float, fresh_trials: bool) -> Figures:
     fixed, routed = outcomes.fixed, outcomes.curves[name]
     apgr = _paired(outcomes, config, statistics.apgr, fixed, routed)
     return Figures(
@@ -86,25 +104,33 @@ def measure(
             routed,
         ),
         curve=summarise_curve(outcomes, name, fresh_trials),
-        shown=shown,
+        shown=routed.shape[1] // 2,
     )
 
 
-def measure_choice(outcomes: Outcomes, choice: Selection, config: Config, fresh_trials: bool) -> Deployment:
-    [summary], [against] = (summarise_curve(outcomes, name, fresh_trials) for name in (DEPLOYED, BASELINE))
-    chosen, baseline = outcomes.table(DEPLOYED), outcomes.table(BASELINE)
+def measure_point(outcomes: Outcomes, name: str, choice: Selection, config: Config, fresh_trials: bool) -> Deployment:
+    [summary], [against] = (summarise_curve(outcomes, each, fresh_trials) for each in (name, BASELINE))
+    chosen, baseline = outcomes.table(name), outcomes.table(BASELINE)
     router_tokens = (summary.ledger.router.prefill_tokens or 0) + (summary.ledger.router.decode_tokens or 0)
     spared = against.usd - summary.ledger.backbone.usd
-    saving = change = Estimate(0, 0, 0)
-    if outcomes.plays[DEPLOYED] != outcomes.plays[BASELINE]:
+    saving = change = loss = Estimate(0, 0, 0)
+    if outcomes.plays[name] != outcomes.plays[BASELINE]:
+        compare = partial(
+            statistics.against_baseline, clusters=outcomes.clusters, resamples=config.eval.resamples, seed=config.seed
+        )
         pairs = np.concatenate([chosen, baseline], axis=1)
-        saving, change = statistics.against_baseline(pairs, outcomes.clusters, config.eval.resamples, config.seed)
+        saving, change = in_tasks = compare(pairs)
+        if outcomes.by_step:
+            pairs[:, 0, SUCCESS] = pairs[:, 1, SUCCESS] - outcomes.losses(name)[:, 0]
+            in_tasks = compare(pairs)
+        loss = Estimate(-in_tasks[1].value, -in_tasks[1].high, -in_tasks[1].low)
     return Deployment(
         **vars(choice),
         summary=summary,
         baseline_summary=against,
         success_change=change,
         saving=saving,
+        loss=loss,
         random_mix_success=mix_success(outcomes.fixed.mean(0), summary.usd),
         above_random_mix=_paired(
             outcomes,
@@ -117,8 +143,8 @@ def measure_choice(outcomes: Outcomes, choice: Selection, config: Config, fresh_
     )
 
 
-def behaviour(outcomes: Outcomes, router: Figures, examples: int) -> Behaviour:
-    plays = [play for trials in outcomes.paired(outcomes.plays[router.name][router.shown]) for play in trials]
+def behaviour(outcomes: Outcomes, router: str, policy: Plays, at: str | None, examples: int) -> Behaviour:
+    plays = [play for trials in outcomes.paired(policy) for play in trials]
     steps = [
         (number, note, level)
         for play in plays
@@ -126,9 +152,10 @@ def behaviour(outcomes: Outcomes, router: Figures, examples: int) -> Behaviour:
     ]
     common = dict(Counter(note.action for _, note, _ in steps).most_common(ACTIONS_SHOWN))
     by_action = _counts(outcomes, ((x.action if x.action in common else "other", level) for _, x, level in steps))
-    firsts = [trials[0] for trials in outcomes.paired(outcomes.plays[router.name][router.shown])[:examples]]
+    firsts = [trials[0] for trials in outcomes.paired(policy)[:examples]]
     return Behaviour(
-        router=router.name,
+        router=router,
+        at=at,
         by_step=_counts(outcomes, ((f"{n}" if n < STEPS_SHOWN else f"{STEPS_SHOWN}+", level) for n, _, level in steps)),
         by_action=dict(sorted(by_action.items(), key=lambda item: -sum(item[1]))),
         by_observation=_counts(outcomes, ((note.after, level) for _, note, level in steps)),
@@ -166,3 +193,21 @@ def _counts(outcomes: Outcomes, keyed_levels: Iterable[tuple[str, str]]) -> dict
     for key, level in keyed_levels:
         counts.setdefault(key, [0] * len(outcomes.levels))[outcomes.levels.index(level)] += 1
     return counts
+
+
+def tool_agreement(episodes: Iterable[tuple[Trajectory, list[Step]]], name_tools: bool) -> list[ToolAgreement]:
+    """The commonest actions first. Where names are private, tools are numbered."""
+    rates = defaultdict(list)
+    for trajectory, steps in episodes:
+        for step in steps:
+            action = action_kind(trajectory.messages[step.at : step.at + 1], name_tools=True)
+            rates[action].append([each.match_rate for each in step.evidence.values()])
+    commonest, numbers = sorted(rates, key=lambda action: -len(rates[action]))[:TOOLS_SHOWN], count(1)
+    return [
+        ToolAgreement(
+            action if name_tools or action == "message" else f"call of tool {next(numbers)}",
+            len(rates[action]),
+            np.mean(rates[action], axis=0).tolist(),
+        )
+        for action in commonest
+    ]

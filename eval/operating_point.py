@@ -1,118 +1,106 @@
-"""What to deploy, chosen on validation tasks alone."""
+"""The three points, or the best one within a budget, chosen on tasks that the router was not fitted to.
+
+A router's points are tested in a fixed order, from the most careful to the cheapest, until one fails. So all the tests
+together run the risk of one (Learn then Test, arXiv 2110.01052).
+"""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import compress, takewhile
 
 import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import ndtri
 
-from effort_router.core.config.training import BaselineConfig
-from effort_router.eval.outcomes import FIXED, Outcomes
+from effort_router.eval.bounds import is_shown_within, tasks_needed
 
-CONFIDENCE = 0.95
-Z = 1.645  # one-sided, for a single bound
-DRAWS = 20_000
-
-
-def critical_value(figures: np.ndarray) -> float:
-    """The standard errors within which the means of all columns of `figures` [tasks, points] lie at once, one-sided.
-
-    Of many points one would pass a single bound by luck. Neighbours move together, so Bonferroni would ask too much.
-    """
-    figures = np.unique(figures[:, figures.std(0) > 0], axis=1)
-    if figures.shape[1] < 2:
-        return Z
-    correlation = np.corrcoef(figures.T)
-    draws = np.random.default_rng(0).multivariate_normal(
-        np.zeros(len(correlation)), correlation, DRAWS, check_valid="ignore", method="eigh"
-    )
-    return max(float(np.quantile(draws.max(1), CONFIDENCE)), Z)
-
-
-def _padded(differences: np.ndarray) -> np.ndarray:
-    """With one win and one loss added, so that a few tasks with no disagreement prove nothing."""
-    win = np.ones_like(differences[:1])
-    return np.concatenate([differences, win, -win])
-
-
-def _upper_bound(figures: np.ndarray, z: float) -> np.ndarray:
-    return figures.mean(0) + z * figures.std(0, ddof=1) / math.sqrt(len(figures))
-
-
-def loss_bound(differences: np.ndarray, z: float = Z) -> float:
-    """A one-sided bound on the success lost, from each task's success minus the baseline's."""
-    return float(_upper_bound(-_padded(differences), z))
-
-
-def tasks_needed(differences: np.ndarray, tolerance: float, z: float = Z) -> int | None:
-    """About how many tasks like these would bring the bound within `tolerance`; None if no number would."""
-    margin = tolerance + differences.mean()
-    if margin <= 0:
-        return None
-    spread = z**2 * float(differences.var())
-    # Solves z² (variance / n + 2 / n²) = margin², where the 2 is the added win and loss.
-    return math.ceil((spread + math.sqrt(spread**2 + 8 * (z * margin) ** 2)) / (2 * margin**2))
-
-
-def cheapest_safe_point(routed: np.ndarray, baseline: np.ndarray, tolerance: float) -> tuple[int | None, int | None]:
-    """Of `routed` [tasks, points, 2], the cheapest point that saves money with its loss bound within `tolerance`.
-
-    Where there is none, gives instead how many more tasks the most promising point would need.
-    """
-    cost = routed[:, :, 0].mean(0)
-    differences = routed[:, :, 1] - baseline[:, 1:2]
-    cheaper = [int(point) for point in cost.argsort(kind="stable") if cost[point] < baseline[:, 0].mean()]
-    z = critical_value(_padded(differences[:, cheaper]))
-    for point in cheaper:
-        if loss_bound(differences[:, point], z) <= tolerance:
-            return point, None
-    needed = [count for point in cheaper if (count := tasks_needed(differences[:, point], tolerance, z))]
-    return None, max(min(needed) - len(routed), 1) if needed else None
-
-
-def best_point_within(routed: np.ndarray, usd_per_task: float) -> int | None:
-    """The most successful point whose bound on mean cost is within the budget. Of equals, the cheapest."""
-    cost, success = routed[:, :, 0], routed[:, :, 1].mean(0)
-    fitting = np.flatnonzero(_upper_bound(cost, critical_value(cost)) <= usd_per_task * (1 + 1e-9))
-    return min(fitting.tolist(), key=lambda point: (-success[point], cost[:, point].mean()), default=None)
+RISK = 0.05
+FIXED_LEVELS_SHARE = 0.1  # of the risk, where a router is tested too
+THRIFTY_TOLERANCES = 3
+# A point must save this much, and this many standard errors, so that it does not cost more on other tasks.
+LEAST_SAVING, SAVING_ERRORS = 0.01, 3
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """One of the router's points, or else a fixed level."""
+class Trials:
+    """Policies on the same tasks. The arrays are [tasks, policies]."""
 
-    point: int | None
-    level: int | None
-    more_tasks: int | None = None  # about how many more might show a point to be safe
-    within_budget: bool = True
-
-
-def choose_point(routed: np.ndarray, fixed: np.ndarray, baseline: int, config: BaselineConfig) -> Chosen:
-    """What the user's budget picks, or else their tolerance. Rows are validation tasks' cost and success."""
-    if config.usd_per_task is None:
-        point, more_tasks = cheapest_safe_point(routed, fixed[:, baseline], config.tolerance)
-        return Chosen(point, baseline if point is None else None, more_tasks)
-    levels = fixed.shape[1]
-    best = best_point_within(np.concatenate([fixed[:, :, :2], routed[:, :, :2]], axis=1), config.usd_per_task)
-    if best is None:
-        return Chosen(None, int(fixed[:, :, 0].mean(0).argmin()), within_budget=False)
-    return Chosen(None, best) if best < levels else Chosen(best - levels, None)
+    usd: np.ndarray
+    losses: np.ndarray  # against the baseline level
 
 
 @dataclass(frozen=True)
 class Pick:
-    """Point `point` of router `name`, or of the fixed levels."""
+    """A fixed level, or one of the router's points, with what it did on these tasks."""
 
-    name: str
-    point: int
-    more_tasks: int | None = None
-    within_budget: bool = True
+    is_routed: bool
+    index: int
+    usd: float
+    loss: float = 0.0
 
 
-def pick(validation: Outcomes, routers: list[str], config: BaselineConfig) -> Pick:
-    """All candidates are calibrated together, so that none passes by the luck of many. Ties go to a fixed level."""
-    tables = {FIXED: validation.fixed} | {name: validation.curves[name] for name in routers}
-    candidates = [(name, point) for name, table in tables.items() for point in range(table.shape[1])]
-    joined = np.concatenate(list(tables.values()), axis=1)
-    chosen = choose_point(joined, validation.fixed, validation.levels.index(validation.baseline), config)
-    name, point = (FIXED, chosen.level or 0) if chosen.point is None else candidates[chosen.point]
-    return Pick(name, point, chosen.more_tasks, chosen.within_budget)
+@dataclass(frozen=True)
+class Picks:
+    points: dict[str, Pick]
+    tasks_to_prove_likely: int | None = None  # in all, where `likely` is not `safe` and some number would do
+
+
+def three_points(fixed: Trials, routed: Trials | None, baseline: int, tolerance: float, risk: float = RISK) -> Picks:
+    baseline_usd = fixed.usd[:, baseline]
+    stay = Pick(False, baseline, float(baseline_usd.mean()))
+    fixed_risk = risk * FIXED_LEVELS_SHARE if routed else risk
+    proven = [stay, *_proven(fixed, _saving(fixed, baseline_usd, is_routed=False), tolerance, fixed_risk)]
+    estimated = _saving(fixed, baseline_usd, is_routed=False)
+    if routed:
+        curve = _saving(routed, baseline_usd, is_routed=True)
+        proven += _proven(routed, curve, tolerance, risk - fixed_risk)
+        estimated += _smoothed(curve)
+
+    def cheapest(picks: list[Pick]) -> Pick:
+        return min(picks, key=lambda pick: pick.usd)
+
+    safe = cheapest(proven)
+    likely = cheapest([safe, *(pick for pick in estimated if pick.loss <= tolerance)])
+    thrifty = cheapest([likely, *(pick for pick in estimated if pick.loss <= THRIFTY_TOLERANCES * tolerance)])
+    needed = None
+    if likely != safe:
+        trials, its_risk = (routed, risk - fixed_risk) if routed and likely.is_routed else (fixed, fixed_risk)
+        needed = tasks_needed(trials.losses[:, likely.index], likely.loss, tolerance, its_risk)
+    return Picks({"safe": safe, "likely": likely, "thrifty": thrifty}, needed)
+
+
+def _saving(trials: Trials, baseline_usd: np.ndarray, is_routed: bool) -> list[Pick]:
+    """The policies that surely cost less than the baseline, dearest first. Their losses have no say in this."""
+    saved = baseline_usd[:, None] - trials.usd
+    least = np.maximum(LEAST_SAVING * baseline_usd.mean(), SAVING_ERRORS * saved.std(0) / math.sqrt(len(saved)))
+    usd, losses = trials.usd.mean(0), trials.losses.mean(0)
+    picks = [
+        Pick(is_routed, int(at), float(usd[at]), float(losses[at])) for at in np.flatnonzero(saved.mean(0) > least)
+    ]
+    return sorted(picks, key=lambda pick: -pick.usd)
+
+
+def _proven(trials: Trials, picks: list[Pick], tolerance: float, risk: float) -> Iterator[Pick]:
+    return takewhile(lambda pick: is_shown_within(trials.losses[:, pick.index], tolerance, risk), picks)
+
+
+def _smoothed(curve: list[Pick]) -> list[Pick]:
+    """With losses that only rise as the cost falls, so that a lucky dip far down the curve is not taken."""
+    losses = isotonic_regression([pick.loss for pick in curve]).x if curve else []
+    return [replace(pick, loss=float(loss)) for pick, loss in zip(curve, losses, strict=True)]
+
+
+def within_budget(fixed: Trials, routed: Trials | None, usd_per_task: float) -> tuple[Pick, bool]:
+    """The most successful policy whose bound on mean cost fits, and True; or else the cheapest level, and False."""
+    picks, fitting = [], []
+    for is_routed, trials in ((False, fixed), (True, routed)):
+        if trials:
+            usd, losses = trials.usd.mean(0), trials.losses.mean(0)
+            # A router's points rise in cost together, so they count as one more policy.
+            errors = ndtri(1 - RISK / (fixed.usd.shape[1] + 1)) * trials.usd.std(0, ddof=1) / math.sqrt(len(trials.usd))
+            picks += [Pick(is_routed, at, float(usd[at]), float(losses[at])) for at in range(len(usd))]
+            fitting += (usd + errors <= usd_per_task * (1 + 1e-9)).tolist()
+    if not any(fitting):
+        return min((pick for pick in picks if not pick.is_routed), key=lambda pick: pick.usd), False
+    return min(compress(picks, fitting), key=lambda pick: (pick.loss, pick.usd)), True

@@ -1,19 +1,20 @@
 """Every policy's episodes on one split, and the paired per-task tables that all figures come from."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from effort_router.core.files import read_json, write_jsonl
 from effort_router.core.records import Episode
-from effort_router.eval.head_to_head import Plays
+from effort_router.eval.head_to_head import Play, Plays
+from effort_router.routers.learned.routing import POINTS
 
 FILE = "test_outcomes.json"
-# Beside the routers' names, `Outcomes.plays` has these keys.
+# Beside the routers' names, `Outcomes.plays` has these keys, and the names of the three points.
 FIXED, DEPLOYED, BASELINE = "fixed", "deployed", "baseline"
 
 
@@ -26,6 +27,7 @@ class Outcomes:
     prompts: dict[str, str]  # each task's id, and a digest that equal prompts share
     plays: dict[str, list[Plays]]  # the fixed levels, and each router's points from the cheapest up
     checkpoint: str | None = None  # the one that became router/
+    by_step: bool = False  # an episode's success is the mean over its steps
 
     @cached_property
     def _sound_trials(self) -> list[list[int]]:
@@ -59,15 +61,35 @@ class Outcomes:
         """[tasks, points, columns], averaged over trials. `statistics` names the columns."""
 
         def row(episode: Episode) -> list[float]:
-            used, steps = Counter(episode.levels), max(len(episode.levels), 1)
-            shares = (used[level] / steps for level in self.levels)
+            shares = (episode.levels.count(level) / max(len(episode.levels), 1) for level in self.levels)
             return [episode.ledger.usd, episode.success, episode.ledger.backbone.usd, *shares]
 
-        means = [
-            [np.mean([row(play.episode) for play in trials], axis=0) for trials in self.paired(policy)]
-            for policy in self.plays[name]
-        ]
-        return np.array(means).swapaxes(0, 1)
+        return self._means(name, row)
+
+    def losses(self, name: str) -> np.ndarray:
+        """[tasks, points]: the share of each task that is lost against the baseline level.
+
+        On logs that is the chance of a wrong step more. A point of agreement at each step would be many in a task.
+        """
+
+        def earned(episode: Episode) -> list[float]:
+            return [episode.success * (len(episode.levels) if self.by_step else 1)]
+
+        baseline = BASELINE if BASELINE in self.plays else FIXED
+        index = 0 if BASELINE in self.plays else self.levels.index(self.baseline)
+        return (self._means(baseline, earned)[:, [index], 0] - self._means(name, earned)[..., 0]).clip(-1, 1)
+
+    def _means(self, name: str, row: Callable[[Episode], list[float]]) -> np.ndarray:
+        rows: dict[int, list[float]] = {}  # points that decide alike share their episodes
+
+        def mean(trials: list[Play]) -> Any:
+            if len(trials) > 1:
+                return np.mean([row(play.episode) for play in trials], axis=0)
+            if id(trials[0]) not in rows:
+                rows[id(trials[0])] = row(trials[0].episode)
+            return rows[id(trials[0])]
+
+        return np.array([list(map(mean, self.paired(policy))) for policy in self.plays[name]]).swapaxes(0, 1)
 
     @cached_property
     def fixed(self) -> np.ndarray:
@@ -75,11 +97,11 @@ class Outcomes:
 
     @cached_property
     def curves(self) -> dict[str, np.ndarray]:
-        return {name: self.table(name) for name in self.plays if name not in (FIXED, DEPLOYED, BASELINE)}
+        return {name: self.table(name) for name in self.plays if name not in (FIXED, DEPLOYED, BASELINE, *POINTS)}
 
 
 def pool(folds: Sequence[Outcomes]) -> Outcomes:
-    """The folds' test tasks as one set. Point k of a curve is each fold's point k."""
+    """Several sets of tasks as one, such as the folds' test tasks. Point k of a curve is each set's point k."""
     plays = {
         name: [[task for fold in folds for task in fold.plays[name][point]] for point in range(len(curve))]
         for name, curve in folds[0].plays.items()

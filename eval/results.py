@@ -1,16 +1,16 @@
 """`results.json`. The terminal table and the report are drawn from it alone. `None` is unknown or undefined."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from effort_router.core.ledger import Ledger
+from effort_router.core.splits import FEWEST_TEST_TASKS
 from effort_router.eval.statistics import Estimate
 from effort_router.routers.baselines import BASELINES
 from effort_router.routers.baselines.interface import Fitting
 from effort_router.routers.learned.routing import OperatingPoint
 
 FORMAT = 1
-FEWEST_TEST_TASKS = 30  # below this a bootstrap interval is too narrow to trust
 CONTROLS = [name for name, baseline in BASELINES.items() if baseline.control]
 
 
@@ -49,12 +49,13 @@ class Figures:
     apgr: Estimate | None
     saving_at_equal_success: Estimate
     curve: list[Summary]
-    shown: int  # the point that stands for it in tables: its operating point, or else the middle one
+    shown: int  # the point that stands for it in tables
+    gain: Estimate | None = None  # in lift, over the best of the checkpoints before it
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What validation tasks chose: a router or a fixed level."""
+    """What calibration chose: a router or a fixed level."""
 
     router: str | None
     level: str | None
@@ -62,9 +63,8 @@ class Selection:
     tolerance: float
     usd_per_task: float | None  # a budget, which takes the tolerance's place
     within_budget: bool
-    more_validation_tasks: int | None
     checkpoint: str | None  # the one in router/; None if no learned router took part
-    point: OperatingPoint | None  # where router/ routes
+    point: OperatingPoint | None  # where router/ routes by default
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ class Deployment(Selection):
     random_mix_success: float  # at the same cost
     above_random_mix: Estimate
     break_even_router_price: float | None  # USD per million router tokens
+    loss: Estimate | None = None  # in tasks; on logs, in conversations that gain a wrong step
 
 
 @dataclass(frozen=True)
@@ -98,13 +99,33 @@ class Example:
 
 @dataclass(frozen=True)
 class Behaviour:
-    """What the best router did, at its shown point. Each entry counts the steps taken at each level."""
+    """What the best router did at one point. Each entry counts the steps taken at each level."""
 
     router: str
     by_step: dict[str, list[int]]
     by_action: dict[str, list[int]]
     by_observation: dict[str, list[int]]
     examples: list[Example]
+    at: str | None = None  # the point
+
+
+@dataclass(frozen=True)
+class ToolAgreement:
+    """On logs: the test steps that took one kind of action, and how often each level repeats them."""
+
+    action: str
+    steps: int
+    agreement: list[float]
+
+
+@dataclass(frozen=True)
+class Bill:
+    """What a verdict needs beside the figures."""
+
+    tasks_per_month: int
+    spent_usd: float  # on models, by the whole run directory
+    doubtful_usd: float  # that may have been billed too
+    serve: str | None  # the command that serves router/
 
 
 @dataclass(frozen=True)
@@ -130,6 +151,11 @@ class Results:
     behaviour: Behaviour | None
     sale_shares: dict[str, list[int]]  # the tasks that each level won, by their place in the order
     fitting: Fitting
+    points: dict[str, Deployment] = field(default_factory=dict)  # `safe`, `likely` and `thrifty`
+    calibration_tasks: int | None = None
+    more_tasks: int | None = None  # about how many more in all would prove `likely`
+    bill: Bill | None = None
+    tools: list[ToolAgreement] = field(default_factory=list)
 
     @property
     def routers(self) -> list[Figures]:
@@ -141,6 +167,6 @@ class Results:
 
 
 def best_router(routers: list[Figures], chosen: str | None) -> Figures | None:
-    """The router that was chosen, or else the one with the most lift on validation tasks."""
+    """The router that was saved, or else the one with the most lift on validation tasks."""
     real = [each for each in routers if each.name not in CONTROLS]
     return max(real, key=lambda each: (each.name == chosen, each.validation_lift), default=None)

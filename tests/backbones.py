@@ -12,7 +12,8 @@ from fastapi.responses import JSONResponse, Response
 from effort_router.core.llm.paid_calls import PROBE
 from effort_router.core.llm.prices import SIMULATOR_PRICE as PRICE
 from effort_router.core.messages import action_positions, text_of, transcript
-from effort_router.core.wire.responses import items_of, messages_of
+from effort_router.core.wire.items import items_of
+from effort_router.core.wire.responses import messages_of
 from effort_router.envs.builtin.simulator import Simulator
 
 TOKENS = {"low": 40, "medium": 150, "high": 700}

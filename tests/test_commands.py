@@ -97,6 +97,13 @@ def test_a_recorded_run_learns_routes_and_keeps_markup_as_text(small, recorded_f
     assert [json.loads(line)["level"] for line in routed.splitlines()] == ["cheap", dear]
     assert load_router(folder).route(asks[1]["messages"], cost_weight=1e6).level == "cheap"
 
+    points = load_router(folder).routing.points
+    assert (
+        list(points) == ["safe", "likely", "thrifty"] and points["safe"] == load_router(folder).routing.operating_point
+    )
+    assert load_router(folder).route(asks[0]["messages"], point="thrifty").level == "cheap"
+    assert f"effort-router serve {folder} --upstream" in output.stdout and not (folder / "grpo").exists()
+
     report = (folder / "report.html").read_text()
     assert "<script>" not in report and "&lt;script&gt;" in report and "[/b]" in output.stdout
     plot = ElementTree.fromstring(base64.b64decode(re.search(r"base64,([^\"]+)", report)[1]))
@@ -153,7 +160,7 @@ def test_bad_input_gives_one_message_before_torch_is_imported(tmp_path, argument
     result = subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     *notes, error = result.stderr.splitlines()
-    assert len(notes) <= 2 and "error" not in str(notes).lower()
+    assert len(notes) <= 3 and "error" not in str(notes).lower()
     assert error.startswith("error: ") and message in error
 
 

@@ -17,16 +17,19 @@ from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt, Decision
 from effort_router.core.errors import Crash
 from effort_router.core.files import read_json
+from effort_router.core.ledger import Ledger, Usage
+from effort_router.core.records import Episode
 from effort_router.core.text import Table, markdown
 from effort_router.envs.builtin.environment import HelpDesk
 from effort_router.envs.data.logs.reader import read_logs
 from effort_router.envs.loading import load_suite
 from effort_router.eval.evaluate import evaluate, report_folds
-from effort_router.eval.outcomes import read_outcomes
+from effort_router.eval.head_to_head import Play
+from effort_router.eval.outcomes import Outcomes, read_outcomes
 from effort_router.eval.report.export import as_csv
 from effort_router.eval.report.formats import Interval
-from effort_router.eval.report.summary import verdict
 from effort_router.eval.report.tables import all_tables
+from effort_router.eval.report.verdict import advice, points_table, verdict
 from effort_router.eval.results import Results
 from effort_router.eval.statistics import COST, SUCCESS, Estimate
 from effort_router.experiment.experiment import open_experiment
@@ -158,40 +161,61 @@ def test_a_crash_removes_its_task_for_every_policy_and_is_reported(tmp_path):
     assert "infrastructure failures" in results.notes[-1] and "the browser died" in str(episodes)
 
 
-@pytest.mark.parametrize("baseline", ["high", "null"])
-def test_the_verdict_is_always_medium_when_that_is_the_truth(tmp_path, baseline):
+@pytest.mark.parametrize(
+    ("baseline", "opening"), [("high", "Use always-medium"), ("null", "Keep always-medium"), ("low", "Keep always-low")]
+)
+def test_the_verdict_is_always_medium_when_that_is_the_truth_and_never_dearer_than_today(tmp_path, baseline, opening):
     overrides = ["routers=[random,rule,oracle]", f"baseline.level={baseline}"]
     results, _, output = compare_recorded(tmp_path, lambda n, rank: n % 10 < (3, 9, 6)[rank], *overrides)
-    assert verdict(results)[0].startswith("Use always-medium.") and "Router:" not in output.stdout
+    assert advice(results)[0].startswith(opening) and "Router:" not in output.stdout
     assert "oracle (unreachable)" in output.stdout and results.baselines[-1].lift.low > 0
 
 
 def test_twenty_questions_are_too_few_to_tell_however_well_routing_seems_to_do(tmp_path):
     overrides = ["routers=[oracle]", "baseline.level=high", "baseline.tolerance=0.9"]
     results, folder, output = compare_recorded(tmp_path, lambda n, rank: True, *overrides, tasks=20)
-    assert results.deployment.saving.value > 0.9 and "too few to tell" in verdict(results)[0]
+    assert results.deployment.saving.value > 0.9 and "too few to tell" in advice(results)[0]
     assert not re.search(r"\bsav(es|ing)\b", output.stdout + (folder / "report.html").read_text(), re.IGNORECASE)
 
 
 @pytest.mark.parametrize(
-    ("change", "saving", "gap", "opening"),
+    ("loss", "saving", "opening"),
     [
-        (-0.05, 0.3, 0.1, "Use always-high. Validation tasks chose the rule router, but on test tasks it lost more"),
-        (
-            0.0,
-            -0.001,
-            0.1,
-            "Use always-high. Validation tasks chose the rule router, but on test tasks it saved nothing",
-        ),
-        (0.0, 0.3, 0.0, "No clear winner: the rule router saves 30% (25% to 35%)"),
-        (0.0, 0.3, 0.1, "Deploy the rule router. It saves 30% (25% to 35%)"),
+        (0.07, 0.3, "Keep always-high. Calibration chose the router, but the test tasks clearly do not"),
+        (0.0, -0.06, "Keep always-high. Calibration chose the router, but the test tasks clearly do not"),
+        (0.02, 0.3, "Deploy the router at `safe`. It saves 30% (25% to 35%)"),
     ],
 )
-def test_a_router_is_recommended_only_if_test_tasks_bear_it_out(rule_results, change, saving, gap, opening):
-    figures = {"success_change": change, "saving": saving, "above_random_mix": gap}
-    figures = {name: Estimate(x, x - 0.05, x + 0.05) for name, x in figures.items()}
-    chosen = replace(rule_results.deployment, router="rule", level=None, **figures)
-    assert verdict(replace(rule_results, deployment=chosen))[0].startswith(opening)
+def test_a_router_is_recommended_unless_test_tasks_contradict_it(rule_results, loss, saving, opening):
+    figures = {name: Estimate(x, x - 0.05, x + 0.05) for name, x in {"loss": loss, "saving": saving}.items()}
+    chosen = replace(rule_results.deployment, router="warm", level=None, **figures)
+    assert advice(replace(rule_results, deployment=chosen))[0].startswith(opening)
+
+
+def test_the_verdict_gives_a_months_dollars_and_when_the_run_is_paid_back(tmp_path):
+    overrides = ["routers=fixed", "baseline.level=high", "baseline.tasks_per_month=30000"]
+    results, _, _ = compare_recorded(tmp_path, lambda n, rank: rank > 0, *overrides, tasks=600)
+    usd = {each.name: each.usd for each in results.fixed}
+    saved = usd["high"] - usd["medium"]
+    assert points_table(results).rows[0][1::3] == ["always-medium", f"{30000 * saved:.2f}"]
+    spent = replace(results, bill=replace(results.bill, spent_usd=4999.5 * saved))
+    assert "paid back after 5,000 tasks, which take 5 days" in advice(spent)[-1]
+
+
+def test_tfidf_learns_from_words_with_no_other_stage(recorded_file, tmp_path):
+    cli("eval", "recorded", f"env.path={recorded_file}", f"run_dir={tmp_path / 'r'}", "routers=tfidf", *QUICK)
+    assert results_of(tmp_path / "r").baselines[0].lift.low > 0.05
+    assert "`label` first" in cli("eval", "demo", f"run_dir={tmp_path / 'd'}", "routers=tfidf", code=1).stderr
+
+
+def test_on_logs_a_point_at_each_step_is_many_in_a_conversation():
+    def plays(success):
+        return [[Play(Episode("t", "r", success, "finished", ["low"] * 10, Ledger(Usage(), Usage())), [])]]
+
+    policies = {"fixed": [plays(0.99), plays(1.0), plays(0.5)]}
+    for by_step, lost in ((False, [0.01, 0, 0.5]), (True, [0.1, 0, 1])):
+        outcomes = Outcomes(["low", "high", "bad"], "high", {"t": "t"}, policies, by_step=by_step)
+        assert outcomes.losses("fixed")[0] == pytest.approx(lost)
 
 
 @pytest.fixture(scope="module")
@@ -244,17 +268,23 @@ def test_on_logs_the_auctions_are_judged_by_agreement_and_quote_nothing(base, tm
     path = logs(tmp_path, 20)
     settings = [f"writer.local={base}", "sale.memory=false", "sale.plan_tokens=4", "sale.bounds=[1]", "eom.episodes=3"]
     with Server(knowing(read_logs([path]).trajectories)) as server:
-        output = cli("run", *own("logs", path, server, "routers=[sale,eom]", "eom.prompt_tokens=3", *settings, *QUICK))
+        output = cli(
+            "run",
+            *own(
+                "logs", path, server, "routers=[sale,eom]", "pilot.stop=false", "eom.prompt_tokens=3", *settings, *QUICK
+            ),
+        )
     results = results_of(tmp_path / "run")
     assert MARKER not in published(tmp_path / "run") + output.output and results.behaviour.examples
-    own_agreement = f"itself agrees with them {results.deployment.baseline_summary.success:.1%}"
-    assert all(words in verdict(results)[-1] for words in ("not task success", own_agreement, "serve --share"))
+    assert f"it repeats {results.deployment.baseline_summary.success:.1%}" in verdict(results)[0]
+    assert all(words in verdict(results)[-1] for words in ("not task success", "serve --share"))
+    assert [(each.action, each.steps) for each in results.tools] == [("message", 8), ("call of tool 1", 4)]
 
 
 @pytest.mark.parametrize(("usd", "opening"), [(1e-4, "Use always-medium: it did best"), (1e-9, "Nothing could be")])
 def test_a_budget_takes_the_tolerances_place(tmp_path, usd, opening):
     results, _, _ = compare_recorded(tmp_path, lambda n, k: n % 3 <= k, "routers=fixed", f"baseline.usd_per_task={usd}")
-    assert verdict(results)[0].startswith(opening)
+    assert advice(results)[0].startswith(opening)
 
 
 def test_folds_are_pooled_under_their_own_choices(tmp_path):
@@ -268,7 +298,7 @@ def test_folds_are_pooled_under_their_own_choices(tmp_path):
                 evaluate(fold)
         report_folds(experiment, folders)
     pooled, folds = results_of(tmp_path), list(map(results_of, folders))
-    assert (pooled.test_prompts, len(pooled.folds)) == (40, 2) and verdict(pooled)[0].startswith("Of 2 folds")
+    assert (pooled.test_prompts, len(pooled.folds)) == (40, 2) and advice(pooled)[0].startswith("Of 2 folds")
     assert pooled.deployment.summary.usd == pytest.approx(np.mean([fold.deployment.summary.usd for fold in folds]))
     assert read_outcomes(tmp_path).curves["rule"][..., COST].mean() == pytest.approx(pooled.baselines[0].curve[0].usd)
 
@@ -292,7 +322,14 @@ def test_a_checkpoint_is_evaluated_on_another_backbone_but_not_on_tasks_that_it_
         (["routers=[eom]"], "needs a model that writes"),
         (["routers=[sale]", "writer.local=./gone"], "writer.local"),
         (["routers=[sale]", "writer.local=./gone", "sale.jurors=[huge]"], "sale.jurors must be among"),
-        (["routers=[sale]", "writer.server={model: gpt-5, base_url: 'http://127.0.0.1:1/v1', api: responses}"], "Chat"),
+        (
+            [
+                "routers=[sale]",
+                "writer.server={model: gpt-5, base_url: 'http://127.0.0.1:1/v1', api: responses}",
+                "budget_usd=1",
+            ],
+            "Chat",
+        ),
         (["routers=[eom]", "eom.min_agents=30"], "min_agents is above max_agents"),
     ],
 )

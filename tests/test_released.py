@@ -56,7 +56,7 @@ def test_a_stage_that_is_run_again_pays_for_nothing(expected, run, stage, file, 
 
     before = outcomes()
     for each in dict.fromkeys(["collect", stage]):
-        cli(each, *expected[run]["arguments"])
+        cli(each, f"{run}-run/config.yaml")
     assert outcomes() == before
 
 

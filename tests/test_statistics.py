@@ -2,7 +2,6 @@ import intervals
 import numpy as np
 import pytest
 
-from effort_router.eval.operating_point import cheapest_safe_point, loss_bound, tasks_needed
 from effort_router.eval.statistics import (
     against_baseline,
     apgr,
@@ -85,24 +84,3 @@ def test_repeated_prompts_do_not_narrow_an_interval():
     once = bootstrap(np.sum, values, np.arange(50), 200, 0)
     tenfold = bootstrap(np.sum, values.repeat(10, axis=0), np.arange(50).repeat(10), 200, 0)
     assert (tenfold.low, tenfold.high) == pytest.approx((once.low, once.high))
-
-
-def test_the_operating_point_is_the_cheapest_that_is_safe():
-    baseline = np.tile([10.0, 1.0], (400, 1))
-    routed = np.stack([baseline * [share, 1] for share in (0.9, 0.2, 0.5, 1.1)], axis=1)
-    routed[:40, 1, 1] = 0
-    assert cheapest_safe_point(routed, baseline, 0.01) == (2, None)
-    assert cheapest_safe_point(routed[:, [1, 3]], baseline, 0.01) == (None, None)
-    point, more = cheapest_safe_point(routed[:50, [2]], baseline[:50], 0.01)
-    assert point is None and loss_bound(np.zeros(50 + more)) <= 0.01 < loss_bound(np.zeros(40 + more))
-
-
-@pytest.mark.parametrize("tasks", [20, 150, 1000])
-@pytest.mark.parametrize("wins", [0, 0.05])
-def test_a_point_just_past_the_tolerance_passes_less_than_one_time_in_ten(tasks, wins):
-    draws = np.random.default_rng(0).choice([-1, 0, 1], (500, tasks), p=[wins + 0.011, 0.989 - 2 * wins, wins])
-    assert np.mean([loss_bound(each) <= 0.01 for each in draws]) < 0.1
-
-
-def test_no_number_of_tasks_rescues_a_real_loss():
-    assert tasks_needed(np.array([-1] * 5 + [0] * 95), 0.01) is None

@@ -168,7 +168,7 @@ def test_sft_grpo_and_serving_read_the_same_tokens_and_the_router_is_billed_once
         [(played, trajectory)] = experiment.map(experiment.attempt, [Attempt("desk-0", "r", session, 0)], None)
         step = read_labelled(experiment).episodes["train"][0].steps[0]
     steps = [replace(step, at=at) for at, x in enumerate(trajectory.messages) if x["role"] == "assistant"]
-    [example] = sft_examples([LabelledEpisode(trajectory.messages, steps)], [], routing, router.encoder)
+    [example] = sft_examples([LabelledEpisode(trajectory, steps)], [], routing, router.encoder)
     [shared] = shared_rows([session.choices], [1.0])
     assert example.row == shared.row and example.steps == len(steps) < len(example.row.marks)
     assert played.ledger.router.prefill_tokens == example.row.tokens

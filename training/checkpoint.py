@@ -1,7 +1,6 @@
 """The end of a training stage: recalibrate the scores on validation steps, and save."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
@@ -11,7 +10,7 @@ from effort_router.core.progress import is_main_process
 from effort_router.data_pipeline.labelled import LabelledEpisode, read_labelled
 from effort_router.experiment.experiment import Experiment
 from effort_router.routers.engine.model import RouterModel
-from effort_router.routers.learned.calibration import even_cost_weights, recalibrate
+from effort_router.routers.learned.calibration import recalibrate, with_cost_range
 from effort_router.routers.learned.router import LearnedRouter
 from effort_router.routers.learned.routing import Routing
 from effort_router.routers.learned.weights import save_checkpoint
@@ -45,7 +44,7 @@ def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> 
     async def logits_of(episode: LabelledEpisode) -> list[np.ndarray]:
         session, logits = router.start(), []
         for step in episode.steps:
-            await session.decide(episode.messages[: step.at], ())
+            await session.decide(episode.trajectory.history(step.at), ())
             logits.append(session.choices[-1].logits)
         return logits
 
@@ -56,5 +55,5 @@ def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> 
     if routing.predicts.is_priced:
         routing = recalibrate(routing, logits, targets(held_out), targets(episodes["train"] + episodes["validation"]))
     if experiment.config.router.cost_range:
-        routing = replace(routing, cost_weights=even_cost_weights(routing, logits))
+        routing = with_cost_range(routing, logits)
     return routing

@@ -1,42 +1,61 @@
-"""The frozen model's hidden state at every training decision."""
+"""The frozen model's hidden states at every training decision, at several depths from one pass."""
 
-import numpy as np
+from contextlib import ExitStack
+from typing import Any
+
 import torch
+from cachetools import LRUCache
 from torch import Tensor
+from torch.nn.functional import rms_norm
 
 from effort_router.core.progress import bar
 from effort_router.routers.engine.attention import PackedRows
 from effort_router.routers.engine.model import RouterModel
-from effort_router.routers.engine.pooling import fit_pooling
 from effort_router.routers.engine.rows import Row, batches_within
+
+# Frozen layers give every fold of a cross-validation the same, so they are run once.
+_remembered: LRUCache[tuple[Any, Row], Tensor] = LRUCache(2**29, getsizeof=lambda states: states.nbytes)
 
 
 @torch.no_grad()
-def frozen_features(model: RouterModel, rows: list[Row], pooling: bool, tokens: int, bfloat16: bool) -> np.ndarray:
-    """[marks, width]. With `pooling`, the same pass also fits the pooling layer."""
-    batches = batches_within(rows, tokens)
-    last_norm = model.lm.model.layers[-1].input_layernorm
-    seen: list[Tensor] = []
-    states, means = [], []
-    with (
-        bar("SFT: warm start", len(batches)) as advance,
-        torch.autocast(model.device.type, torch.bfloat16, bfloat16),
-        last_norm.register_forward_hook(lambda _, inputs, output: seen.extend([inputs[0][0], output[0]])),
-    ):
+def frozen_states(
+    model: RouterModel, rows: list[Row], depths: list[int], pooling: bool, tokens: int, bfloat16: bool
+) -> Tensor:
+    """[marks, depths, 1, width]. With `pooling` the 1 is 2: the state, and the mean over the tokens that it sees."""
+    rows = [row.without_afterthoughts() for row in rows]
+    weights = tuple(float(each.sum()) for each in model.lm.model.layers[-1].parameters())
+    setting = (weights, *depths, pooling, bfloat16)
+    found = {row: _remembered[setting, row] for row in rows if (setting, row) in _remembered}
+    new = [row for row in dict.fromkeys(rows) if row not in found]
+    batches = batches_within(new, tokens) if new else []
+    with bar("SFT: warm start", len(batches)) as advance, torch.autocast(model.device.type, torch.bfloat16, bfloat16):
         for batch in batches:
-            seen.clear()
-            packed = PackedRows([rows[at].without_afterthoughts() for at in batch], model.device)
-            hidden = model.hidden(packed)
-            states.append((seen[0] if pooling else hidden)[packed.decisions].float().cpu())
-            if pooling:
-                means.append(_running_mean(packed, seen[1])[packed.decisions].cpu())
+            some = [new[at] for at in batch]
+            states = _read(model, PackedRows(some, model.device), depths, pooling)
+            for row, part in zip(some, states.split([len(row.marks) for row in some]), strict=True):
+                found[row] = part
+                if part.nbytes <= _remembered.maxsize:
+                    _remembered[setting, row] = part
             advance()
-    features = fit_pooling(model.lm, torch.cat(states), torch.cat(means)) if pooling else torch.cat(states)
-    return features.cpu().double().numpy()
+    return torch.cat([found[row] for row in rows])
 
 
-def _running_mean(packed: PackedRows, states: Tensor) -> Tensor:
-    """At each token, the mean over the tokens that it sees: attention with queries of zero."""
-    values = states.float()[None, None]
+def _read(model: RouterModel, packed: PackedRows, depths: list[int], pooling: bool) -> Tensor:
+    seen: list[Tensor] = []
+    with ExitStack() as hooks:
+        for depth in depths:
+            layer = model.lm.model.layers[depth - 1]
+            hooks.enter_context(layer.register_forward_hook(lambda _, inputs, output: seen.append(output[0].float())))
+        model.hidden(packed)
+    by_depth = []
+    for states in seen:
+        kinds = [states, _running_mean(packed, states, model.config.rms_norm_eps)] if pooling else [states]
+        by_depth.append(torch.stack([each[packed.decisions] for each in kinds], dim=1))
+    return torch.stack(by_depth, dim=1).cpu()
+
+
+def _running_mean(packed: PackedRows, states: Tensor, epsilon: float) -> Tensor:
+    """At each token, the mean over the normalised tokens that it sees: attention with queries of zero."""
     with torch.autocast(states.device.type, enabled=False):
+        values = rms_norm(states, states.shape[-1:], eps=epsilon)[None, None]
         return packed.attend(0, torch.zeros_like(values), values, values)[0, :, 0]

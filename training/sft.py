@@ -4,6 +4,8 @@ Run as `effort-router sft CONFIG`, or on several devices as `accelerate launch -
 """
 
 import math
+import shutil
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,27 +23,31 @@ from effort_router.core.config import Config
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_jsonl
 from effort_router.core.llm.prices import router_price
-from effort_router.core.progress import note
+from effort_router.core.progress import is_main_process, note
 from effort_router.core.records import Objective, Rationale
-from effort_router.data_pipeline.labelled import read_labelled
+from effort_router.core.seeds import seed_of
+from effort_router.core.splits import clusters_of
+from effort_router.data_pipeline.labelled import Labelled, read_labelled
 from effort_router.data_pipeline.sft_rows import Example, sft_examples
+from effort_router.envs.data.logs.openings import tasks_of
 from effort_router.envs.suite import Suite
 from effort_router.experiment.experiment import Experiment
 from effort_router.routers.engine.attention import PackedRows
 from effort_router.routers.engine.model import RouterModel
-from effort_router.routers.learned.routing import FORMAT, OperatingPoint, Routing
+from effort_router.routers.learned import cross_fit
+from effort_router.routers.learned.calibration import with_cost_range
+from effort_router.routers.learned.encoder import Encoder
+from effort_router.routers.learned.ridge import log_odds
+from effort_router.routers.learned.routing import FORMAT, WARM, OperatingPoint, Routing
+from effort_router.routers.learned.shared_text import learn_shared
 from effort_router.routers.learned.targets import TARGETS
-from effort_router.routers.learned.view import Encoder
-from effort_router.routers.learned.weights import body_parameters, load_base
+from effort_router.routers.learned.weights import body_parameters, load_base, save_checkpoint
 from effort_router.training.checkpoint import finish_stage
-from effort_router.training.features import frozen_features
 from effort_router.training.launch import launch
 from effort_router.training.learning import learner
-from effort_router.training.trainer import MicroBatches, fit, in_bfloat16, per_process, process_state, trainer_arguments
-from effort_router.training.warm_start import label_readout, log_odds, utility_readout
+from effort_router.training.trainer import MicroBatches, fit, per_process, trainer_arguments
+from effort_router.training.warm_start import WarmStart
 
-# Reading on gains hundredths of a success, and an optimiser step moves every logit about equally far.
-GAIN_PER_LOGIT = 0.1
 # These make an error of a given size in utility cost about the same through each kind of output.
 COST_LOSS, GAIN_LOSS = 0.25, 10.0
 
@@ -110,7 +116,7 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
         base=router.base,
         simulated=suite.simulated,
         levels=rules.names,
-        baseline=config.baseline.level or objective.best_level,
+        baseline=config.baseline.level or suite.current_level or objective.best_level,
         token_ids=model.token_ids,
         zero_token_id=model.zero_token_id,
         target=config.objective.target,
@@ -121,6 +127,7 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
         level_prices=rules.prices,
         level_specs=rules.levels,
         shared_cache=rules.shared_cache,
+        effort_updates=rules.effort_updates,
         price=router.price or router_price(body_parameters(model)),
         scales=[1.0] * len(model.token_ids),
         offsets=[0.0] * len(model.token_ids),
@@ -129,51 +136,73 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
     )
 
 
-def started(config: Config, model: RouterModel, routing: Routing, examples: list[Example]) -> Routing:
-    """Sets the pooling layer, the warm start and the examples' target for `more`, as far as each is wanted."""
-    sft, levels = config.sft, len(routing.levels)
-    rows = [example.row for example in examples]
-    scales, offsets = np.array(routing.scales), np.array(routing.offsets)
-    if routing.predicts.is_priced:
-        scales[-1] = GAIN_PER_LOGIT
-        offsets[:levels] = log_odds(np.concatenate([example.targets for example in examples])[:, :levels].mean(0))
-    if sft.warm_start or config.router.pooling or any(mark.reads_on for row in rows for mark in row.marks):
-        model.to(process_state().device)
-        features = frozen_features(model, rows, config.router.pooling, sft.micro_batch_tokens, in_bfloat16(sft))
-        model.cpu()
-        if routing.predicts.is_priced:
-            readout, gains = utility_readout(features, examples, routing)
-            ends = np.cumsum([len(row.marks) for row in rows])
-            for example, part in zip(examples, np.split(gains, ends[:-1]), strict=True):
-                example.targets[:, -1] = part
-        else:
-            readout = label_readout(features, examples)
-        if sft.warm_start:
-            model.readout.weight.data.copy_(torch.from_numpy(readout.weights / scales[:, None]))
-            offsets = readout.offsets
-    return replace(routing, scales=scales.tolist(), offsets=offsets.tolist())
-
-
 def train_sft(experiment: Experiment) -> None:
-    config = experiment.config
+    config, run = experiment.config, experiment.dir
     set_seed(config.seed)
     labelled = read_labelled(experiment)
     model, tokenizer = load_base(config.router, len(experiment.levels), config.objective.target)
     routing = untrained_routing(config, experiment.suite, model, labelled.objective)
+    routing, training, validation = _examples(experiment, labelled, routing, tokenizer)
+    if is_main_process():
+        shutil.rmtree(run.path / WARM, ignore_errors=True)
+        (run.path / cross_fit.FILE).unlink(missing_ok=True)
 
-    rationales = read_jsonl(experiment.dir.rationales, Rationale)
-    examples = sft_examples(labelled.episodes["train"], rationales, routing, Encoder(tokenizer))
-    if not examples:
-        raise UserError("no training step has a label, so there is nothing to train on")
-    steps = sum(len(episode.steps) for episode in labelled.episodes["train"])
-    if unlabelled := steps - sum(example.steps for example in examples):
-        note(f"{unlabelled:,} of {steps:,} training steps have no label and are left out.")
+    # A router that writes before it chooses has no answer until it has learned to write.
+    stands_alone = config.sft.warm_start and not routing.rationale.comes_first
+    trains_on = config.sft.epochs or config.grpo.epochs or not stands_alone
+    reads_on = any(mark.reads_on for example in training for mark in example.row.marks)
+    if config.sft.warm_start or config.router.pooling or config.router.layers == "auto" or reads_on:
+        examples = training + validation if stands_alone else training
+        start = WarmStart(config, model, routing, examples, _folds(experiment, examples))
+        if stands_alone and is_main_process():
+            whole, fits = start.on_every_task()
+            whole = with_cost_range(whole, fits.logits) if config.router.cost_range else whole
+            save_checkpoint(run.path / WARM if trains_on else run.checkpoints["sft"], model, tokenizer, whole)
+            fits.save(run.path)
+        if not trains_on:
+            note("The warm start is the router: SFT and GRPO are off. Set sft.epochs=1 or grpo.epochs=1 to try them.")
+            run.metrics["sft"].unlink(missing_ok=True)
+            return
+        routing = start.on_first(len(training), use=config.sft.warm_start)
 
-    routing = started(config, model, routing, examples)
     metrics = []
     if config.sft.epochs:
-        metrics = fit(RouterSFTTrainer(experiment, model, tokenizer, routing, examples), model, "SFT")
+        metrics = fit(RouterSFTTrainer(experiment, model, tokenizer, routing, training), model, "SFT")
     finish_stage(experiment, "sft", model, tokenizer, routing, metrics)
+
+
+def _examples(
+    experiment: Experiment, labelled: Labelled, routing: Routing, tokenizer: PreTrainedTokenizerBase
+) -> tuple[Routing, list[Example], list[Example]]:
+    """Those of the training and the validation tasks, and `routing` with what the view has learned from them."""
+    episodes, rationales = labelled.episodes, read_jsonl(experiment.dir.rationales, Rationale)
+    if routing.view.kind == "focused":
+        routing = replace(routing, shared_text=learn_shared([each.messages for each in episodes["train"]]))
+    encoder, tally = Encoder(tokenizer, routing.shared_text), Counter[str]()
+    training = sft_examples(episodes["train"], rationales, routing, encoder, tally)
+    if not training:
+        raise UserError("no training step has a label, so there is nothing to train on")
+    steps = sum(len(episode.steps) for episode in episodes["train"])
+    if unlabelled := steps - sum(example.steps for example in training):
+        note(f"{unlabelled:,} of {steps:,} training steps have no label and are left out.")
+
+    clipped = {kind: tally[f"clipped_{kind}"] / tally[kind] for kind in ("requests", "observations") if tally[kind]}
+    routing = replace(routing, clipped=clipped)
+    if routing.predicts.is_priced:
+        levels, targets = len(routing.levels), np.concatenate([example.targets for example in training])
+        offsets = [*log_odds(targets[:, :levels].mean(0)).tolist(), *routing.offsets[levels:]]
+        routing = replace(routing, offsets=offsets)
+    return routing, training, sft_examples(episodes["validation"], [], routing, encoder)
+
+
+def _folds(experiment: Experiment, examples: list[Example]) -> dict[str, int]:
+    """Tasks that the splits would keep together share a fold."""
+    ids = dict.fromkeys(example.task_id for example in examples)
+    imported = [experiment.labelled[each][0] for each in ids if each not in experiment.tasks]
+    tasks = [experiment.tasks[each] for each in ids if each in experiment.tasks] + tasks_of(imported)
+    by_group = experiment.config.split.by_group and all(task.group for task in tasks)
+    clusters = clusters_of(tasks, by_group, seed_of(experiment.config.seed, "cross-fit"))
+    return {task.id: number % cross_fit.FOLDS for number, cluster in enumerate(clusters) for task in cluster}
 
 
 if __name__ == "__main__":

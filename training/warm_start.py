@@ -1,121 +1,126 @@
-"""A closed-form start for SFT: ridge regression from the frozen model's hidden states to the targets.
+"""A closed-form start for SFT, and a router in its own right: frozen layers, perhaps pooled, and a ridge read-out."""
 
-The same regressions, on tasks that they did not see, give the target of `more`.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logit
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold
+import torch
+from scipy.special import softmax
+from torch import Tensor
 
+from effort_router.core.config import Config
+from effort_router.core.ledger import MILLION, Price
+from effort_router.core.llm.prices import router_price
+from effort_router.core.progress import note
 from effort_router.data_pipeline.sft_rows import Example
+from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.pooling import Pooling
+from effort_router.routers.learned.cross_fit import FOLDS, CrossFit, key_of
+from effort_router.routers.learned.ridge import Linear
 from effort_router.routers.learned.routing import Routing
+from effort_router.routers.learned.weights import AUTO_DEPTHS, body_parameters, keep_layers
+from effort_router.training.features import frozen_states
+from effort_router.training.readout import label_readout, utility_readout
+from effort_router.training.trainer import in_bfloat16, process_state
 
-PENALTIES = np.geomspace(1e0, 1e6, 25)
-FOLDS = 10
-LOGISTIC_C = 100.0  # next to no penalty: it only keeps a perfect predictor's slope finite
-SMALLEST_RATE = 1e-3
+# Reading on gains hundredths of a success, and an optimiser step moves every logit about equally far.
+GAIN_PER_LOGIT = 0.1
+# Depths are compared at these multiples of the training cost weight.
+COMPARED_AT = (0.25, 0.5, 1, 2)
 
 
 @dataclass(frozen=True)
-class Linear:
-    weights: np.ndarray  # [outputs, features]
-    offsets: np.ndarray
-    held_out: np.ndarray  # [marks, outputs]: each mark's outputs from a fit without its task
+class _Depth:
+    layers: int
+    pooling: Pooling | None
+    features: np.ndarray
+    readout: Linear
 
 
-class Ridge:
-    """Ridge regressions on one set of features, each with the penalty that does best on held-out tasks.
+class WarmStart:
+    """Cuts `model` to its depth, and adds the pooling layer. `fold_of` keeps tasks that are alike in one fold."""
 
-    A task's steps resemble each other, so leaving out one step at a time would choose too small a penalty.
-    """
+    def __init__(
+        self, config: Config, model: RouterModel, routing: Routing, examples: list[Example], fold_of: dict[str, int]
+    ) -> None:
+        self._model, self._routing, self._examples, self._fold_of = model, routing, examples, fold_of
+        router, layers = config.router, model.config.num_hidden_layers
+        depths = sorted({min(depth, layers) for depth in AUTO_DEPTHS}) if router.layers == "auto" else [layers]
+        model.to(process_state().device)
+        rows, tokens = [example.row for example in examples], config.sft.micro_batch_tokens
+        states = frozen_states(model, rows, depths, router.pooling, tokens, in_bfloat16(config.sft))
+        model.cpu()
 
-    def __init__(self, features: np.ndarray, tasks: np.ndarray) -> None:
-        self._mean = features.mean(0)
-        self._spread = features.std(0) + 1e-3 * features.std(0).mean() + 1e-12
-        x = self._x = (features - self._mean) / self._spread
-        folds = min(FOLDS, len(set(tasks)))
-        everything = np.arange(len(x))
-        self._parts = [*GroupKFold(folds).split(x, groups=tasks)] if folds > 1 else [(everything, everything)]
-        gram = x.T @ x
-        self._whole = np.linalg.eigh(gram)
-        self._bases = [np.linalg.eigh(self._gram_of(gram, *part)) for part in self._parts]
+        fitted = [self._fit(depth, states[:, at]) for at, depth in enumerate(depths)]
+        self._best = max(fitted, key=lambda each: self._utility(each, router.price)) if fitted[1:] else fitted[0]
+        keep_layers(model, self._best.layers)
+        if self._best.pooling:
+            self._best.pooling.append_to(model.lm)
+        if fitted[1:]:
+            note(f"The router keeps {self._best.layers} layers, which did best of {', '.join(map(str, depths))}.")
+        scales = np.array(routing.scales)
+        if routing.predicts.is_priced:
+            scales[-1] = GAIN_PER_LOGIT
+        price = router.price or router_price(body_parameters(model))
+        self._routing = replace(routing, scales=scales.tolist(), price=price)
 
-    def _gram_of(self, gram: np.ndarray, kept: np.ndarray, held: np.ndarray) -> np.ndarray:
-        x, mean = self._x, self._x[kept].mean(0)
-        return gram if len(kept) == len(x) else gram - x[held].T @ x[held] - len(kept) * np.outer(mean, mean)
+    @torch.no_grad()
+    def _fit(self, layers: int, states: Tensor) -> _Depth:
+        pooling = Pooling.fit(self._model.lm, *states.unbind(1)) if states.shape[1] == 2 else None
+        hidden = pooling(*states.unbind(1)) if pooling else states[:, 0]
+        features = self._model.lm.model.norm(hidden).double().numpy()
+        return _Depth(layers, pooling, features, self._readout(features, self._examples)[0])
 
-    def fit(self, targets: np.ndarray) -> Linear:
-        x, held_out = self._x, np.empty((len(PENALTIES), *targets.shape))
-        for (kept, held), (values, vectors) in zip(self._parts, self._bases, strict=True):
-            mean = targets[kept].mean(0)
-            moments = vectors.T @ (x[kept].T @ (targets[kept] - mean))
-            rotated = (x[held] - x[kept].mean(0)) @ vectors
-            held_out[:, held] = rotated @ (moments / (values[:, None] + PENALTIES[:, None, None])) + mean
-        best = ((held_out - targets) ** 2).sum((1, 2)).argmin()
-        values, vectors = self._whole
-        weights = (targets.T @ x @ vectors / (values + PENALTIES[best])) @ vectors.T / self._spread
-        return Linear(weights, targets.mean(0) - weights @ self._mean, held_out[best])
+    def _readout(self, features: np.ndarray, examples: list[Example]) -> tuple[Linear, np.ndarray | None]:
+        folds = np.array([self._fold_of[example.task_id] for example in examples for _ in example.row.marks])
+        if self._routing.predicts.is_priced:
+            return utility_readout(features, examples, folds, self._routing)
+        return label_readout(features, examples, folds), None
 
+    def _utility(self, depth: _Depth, price: Price | None) -> float:
+        """On held-out steps, less the price of reading them. Soft choices keep luck at near ties out of it."""
+        routing, objective, examples = self._routing, self._routing.objective, self._examples
+        usd = np.concatenate([example.usd for example in examples])
+        success = np.concatenate([example.utilities for example in examples]) + objective.cost_weight * usd
+        share = depth.layers / self._model.config.num_hidden_layers
+        per_token = price.input if price else routing.price.input * share
+        reading_usd = per_token * sum(len(example.row.trunk) for example in examples) / MILLION
+        earned = 0.0
+        for weight in objective.cost_weight * np.array(COMPARED_AT):
+            worth = routing.predicts.worth(depth.readout.held_out, objective, weight, np)
+            chances = softmax(worth / routing.predicts.temperature, axis=1)
+            earned += (chances * (success - weight * usd)).sum() - weight * reading_usd
+        return earned
 
-def log_odds(rates: np.ndarray) -> np.ndarray:
-    return logit(np.clip(rates, SMALLEST_RATE, 1 - SMALLEST_RATE))
+    def on_every_task(self) -> tuple[Routing, CrossFit]:
+        """Sets the model's read-out. The cross-fit has a logit wherever the router would have one."""
+        readout = self._best.readout
+        routing = self._set(readout)
+        scales, offsets = np.array(routing.scales), np.array(routing.offsets)
+        keys = [
+            key_of(self._fold_of[example.task_id], example.row.seen_at(mark))
+            for example in self._examples
+            for mark in example.row.marks
+        ]
+        return routing, CrossFit(
+            tasks=np.array(list(self._fold_of)),
+            folds=np.array(list(self._fold_of.values())),
+            weights=readout.weights[:FOLDS] / scales[:, None],
+            biases=(readout.offsets[:FOLDS] - offsets) / scales,
+            keys=np.array(keys),
+            logits=(readout.held_out - offsets) / scales,
+        )
 
+    def on_first(self, count: int, use: bool) -> Routing:
+        """For SFT on the first `count` examples: sets their target for `more`, and with `use` the read-out."""
+        examples = self._examples[:count]
+        ends = np.cumsum([len(example.row.marks) for example in examples])
+        readout, gains = self._readout(self._best.features[: ends[-1]], examples)
+        if gains is not None:
+            for example, part in zip(examples, np.split(gains, ends[:-1]), strict=True):
+                example.targets[:, -1] = part
+        return self._set(readout) if use else self._routing
 
-def as_log_odds(fit: Linear, rates: np.ndarray) -> Linear:
-    """Turns predicted rates into log-odds, by a logistic regression for each level on its held-out predictions."""
-    lines = []
-    for predicted, rate in zip(fit.held_out.T, rates.T, strict=True):
-        x, y, weights = np.tile(predicted, 2)[:, None], np.repeat([1, 0], len(rate)), np.append(rate, 1 - rate)
-        line = LogisticRegression(C=LOGISTIC_C).fit(x, y, sample_weight=weights) if np.ptp(rate) else None
-        # Held-out predictions that know nothing run against their targets, which must not turn the fit round.
-        useful = line is not None and line.coef_[0, 0] > 0
-        lines.append((line.coef_[0, 0], line.intercept_[0]) if line and useful else (0, log_odds(rate.mean())))
-    slopes, offsets = np.array(lines).T
-    return Linear(slopes[:, None] * fit.weights, slopes * fit.offsets + offsets, slopes * fit.held_out + offsets)
-
-
-def as_log_mean(fit: Linear, logs: np.ndarray) -> Linear:
-    """The mean of a cost's log falls short of the log of its mean. This makes up the difference."""
-    gap = np.log(np.exp(logs).mean(0) / np.exp(fit.held_out).mean(0))
-    return Linear(fit.weights, fit.offsets + gap, fit.held_out + gap)
-
-
-def label_readout(features: np.ndarray, examples: list[Example]) -> Linear:
-    labels = np.concatenate([each.targets for each in examples]).astype(float)
-    fit = Ridge(features, _tasks(examples)).fit(labels)
-    seen = np.flatnonzero(labels.any(0))
-    slopes, offsets = np.zeros((labels.shape[1],) * 2), np.log(np.maximum(labels.mean(0), SMALLEST_RATE))
-    if len(seen) > 1:
-        model = LogisticRegression(C=LOGISTIC_C, max_iter=1000).fit(fit.held_out, labels.argmax(1))
-        rows = seen[-len(model.coef_) :]  # of two classes, only the second has a row
-        offsets[seen] = 0
-        slopes[rows], offsets[rows] = model.coef_, model.intercept_
-    return Linear(slopes @ fit.weights, slopes @ fit.offsets + offsets, fit.held_out @ slopes.T + offsets)
-
-
-def utility_readout(features: np.ndarray, examples: list[Example], routing: Routing) -> tuple[Linear, np.ndarray]:
-    """The read-out, and at each mark what reading on gains; NaN where there is no more to read."""
-    levels, tasks = len(routing.levels), _tasks(examples)
-    targets = np.concatenate([each.targets for each in examples]).astype(float)
-    rates, logs = targets[:, :levels], targets[:, levels:-1]
-    ridge = Ridge(features, tasks)
-    fits = [as_log_odds(ridge.fit(rates), rates), as_log_mean(ridge.fit(logs), logs)]
-
-    longer = np.flatnonzero([mark.reads_on for each in examples for mark in each.row.marks])
-    outputs = np.hstack([*(fit.held_out for fit in fits), np.zeros((len(tasks), 1))])
-    utilities = np.concatenate([each.utilities for each in examples])
-    earned = utilities[np.arange(len(tasks)), routing.scores(outputs).argmax(1)]
-    gains = np.full(len(tasks), np.nan)
-    gains[longer - 1] = earned[longer] - earned[longer - 1]
-    if len(longer):
-        fits.append(Ridge(features[longer - 1], tasks[longer - 1]).fit(gains[longer - 1, None]))
-    else:
-        fits.append(Linear(np.zeros((1, features.shape[1])), np.zeros(1), outputs[:, -1:]))
-    return Linear(np.vstack([x.weights for x in fits]), np.hstack([x.offsets for x in fits]), outputs), gains
-
-
-def _tasks(examples: list[Example]) -> np.ndarray:
-    return np.array([each.task_id for each in examples for _ in each.row.marks])
+    def _set(self, readout: Linear) -> Routing:
+        weights = readout.weights[-1] / np.array(self._routing.scales)[:, None]
+        self._model.readout.weight.data.copy_(torch.from_numpy(weights))
+        return replace(self._routing, offsets=readout.offsets[-1].tolist())

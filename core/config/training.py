@@ -28,7 +28,7 @@ class ObjectiveConfig(Section):
 
 
 class ViewConfig(Section):
-    kind: Literal["append", "tail"] = "append"
+    kind: Literal["focused", "append", "tail"] = "focused"
     window: int = Field(4096, le=32768)
     task_tokens: int = Field(512, ge=16)
     action_tokens: int = Field(64, ge=16)
@@ -46,7 +46,7 @@ class ViewConfig(Section):
     @property
     def glance(self) -> int | None:
         """How much of an observation is read before `more`. None where there is never more to read."""
-        shorter = self.kind == "append" and self.glance_tokens and self.glance_tokens < self.observation_tokens
+        shorter = self.kind != "tail" and self.glance_tokens and self.glance_tokens < self.observation_tokens
         return self.glance_tokens if shorter else None
 
 
@@ -69,7 +69,7 @@ class RationaleMode(StrEnum):
 
 class RouterConfig(Section):
     base: str = "Qwen/Qwen3-1.7B"
-    layers: PositiveInt | None = None
+    layers: PositiveInt | Literal["auto"] | None = None
     pooling: bool = False
     cost_range: bool = True
     lora_rank: PositiveInt | None = None
@@ -133,3 +133,4 @@ class BaselineConfig(Section):
     level: str | None = None
     tolerance: Share = 0.01
     usd_per_task: PositiveFloat | None = None
+    tasks_per_month: PositiveInt | None = None

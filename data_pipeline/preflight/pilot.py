@@ -13,7 +13,7 @@ from effort_router.core.ledger import dollars
 from effort_router.core.progress import note, together
 from effort_router.core.records import Episode, Evidence, Task, Trajectory
 from effort_router.core.seeds import seed_of
-from effort_router.core.splits import prompt_key
+from effort_router.core.splits import FEWEST_TEST_TASKS, prompt_key
 from effort_router.core.thinking import thinking_length
 from effort_router.data_pipeline.failures import Failures
 from effort_router.data_pipeline.preflight.effect import Signs, no_effect
@@ -26,7 +26,6 @@ T = TypeVar("T")
 Played = list[tuple[Episode, Trajectory]]  # one task at every level
 
 FEWEST_ROWS = 4
-FEWEST_TEST_TASKS = 30  # below this a report gives no interval
 BUDGET_SHARE = 0.2
 LEAST_SAVING = 0.05
 OVERRIDE = "To go on all the same, set pilot.stop=false."

@@ -1,7 +1,7 @@
 """A seeded stand-in for a reasoning model on the help desk, speaking Chat Completions.
 
-Its success and reasoning tokens per level are shaped on the Ares paper's τ-bench Retail figures. It shows that
-the machinery works and says nothing about a real model.
+A higher level is never worse. Its labels, and its success and reasoning tokens per level, are shaped on the Ares
+paper's τ-bench figures. It shows that the machinery works and says nothing about a real model.
 """
 
 import math
@@ -19,16 +19,16 @@ from effort_router.envs.builtin.solver import Action, next_move
 @dataclass(frozen=True)
 class Effort:
     ability: float  # the difficulty at which half of its actions are right
-    overthinking: float  # how often it errs whatever the difficulty
     reasoning_tokens: float  # the median on a step of difficulty 0
 
 
 EFFORTS = {
-    "low": Effort(ability=2.6, overthinking=0.0, reasoning_tokens=11),
-    "medium": Effort(ability=3.05, overthinking=0.01, reasoning_tokens=62),
-    "high": Effort(ability=3.85, overthinking=0.09, reasoning_tokens=460),
+    "low": Effort(ability=2.45, reasoning_tokens=11),
+    "medium": Effort(ability=2.75, reasoning_tokens=62),
+    "high": Effort(ability=3.45, reasoning_tokens=460),
 }
 HIDDEN_SPREAD = 0.7  # the part of a step's difficulty that the conversation does not show
+SECOND_TRY = 2.0  # how much easier a step is once a tool has shown that the first try was wrong
 STEEPNESS = 5.0
 CHARACTERS_PER_TOKEN = 4
 TOKENS_PER_TOOL = 60
@@ -49,8 +49,10 @@ class Simulator:
         move = next_move(messages)
         step = seed_of(next(line for line in lines if line.startswith("user")), str(move.right))
         difficulty = move.difficulty + random.Random(step).gauss(0, HIDDEN_SPREAD)
+        if messages[-1]["role"] == "tool" and next_move(messages[:-2]).right == move.right:
+            difficulty -= SECOND_TRY
         rng = random.Random(seed_of(step, len(messages), name, body.get("seed", 0)))
-        chance = (1 - effort.overthinking) / (1 + math.exp(STEEPNESS * (difficulty - effort.ability)))
+        chance = 1 / (1 + math.exp(STEEPNESS * (difficulty - effort.ability)))
         message = _message(move.right if rng.random() < chance else rng.choice(move.mistakes), len(messages))
 
         reasoning = round(effort.reasoning_tokens * math.exp(0.25 * difficulty + rng.gauss(0, 0.4)))

@@ -53,26 +53,26 @@ def next_move(messages: list[Message]) -> Move:
 
     listing = latest("orders", [result for _, result in results])
     if listing is None:
-        return Move(("list_orders", {"customer": customer}), [("list_orders", {"customer": customer[:-1]}), DONE], 0.0)
+        return Move(("list_orders", {"customer": customer}), [("list_orders", {"customer": customer[:-1]})], 2.8)
     key = next(key for key, products in listing["orders"].items() if product in products)
     others = [other for other in listing["orders"] if other != key]
 
     # A wrong pickup point shows in the tool's reply and can be set again. Other writes are final.
     written = [result for result in recent if any(write in result for write in _WRITES)]
     if written and written[-1].get("pickup_point") == wanted.get("point"):
-        return Move(DONE, [("get_order", {"order": key})], 0.0)
+        return Move(DONE, [("get_order", {"order": key})], 2.15)
 
     order = latest("items", [result for result in recent if result.get("order") == key])
     if order is None:
         mistakes: list[Action] = [("get_order", {"order": other}) for other in others]
-        return Move(("get_order", {"order": key}), [*mistakes, DONE], 0.1 * len(others))
+        return Move(("get_order", {"order": key}), mistakes, 2.4 + 0.2 * len(others))
 
     if kind == "cancel":
         return Move(("cancel_order", {"order": key}), [("cancel_order", {"order": other}) for other in others], 0.5)
     if kind == "redirect":
         point = wanted["point"]
         slip = ("redirect_order", {"order": key, "pickup_point": point[:-1]})
-        return Move(("redirect_order", {"order": key, "pickup_point": point}), [slip], 0.8)
+        return Move(("redirect_order", {"order": key, "pickup_point": point}), [slip], 2.7)
     if kind == "exchange":
         return _exchange(key, product, wanted["colour"], latest("variants", recent))
     return _refund(key, kind, product, order)
@@ -80,7 +80,7 @@ def next_move(messages: list[Message]) -> Move:
 
 def _exchange(key: str, product: str, colour: str, listing: dict[str, Any] | None) -> Move:
     if listing is None:
-        return Move(("list_variants", {"product": product}), [("list_variants", {"product": f"{product}s"})], 0.2)
+        return Move(("list_variants", {"product": product}), [("list_variants", {"product": f"{product}s"})], 2.9)
     variants = listing["variants"]
     best = cheapest(variants, colour)
     calls: dict[str, Action] = {

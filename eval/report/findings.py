@@ -5,7 +5,8 @@ from pathlib import Path
 
 from effort_router.core.files import read_json
 from effort_router.core.text import escaped, markdown, public_copy
-from effort_router.eval.report.summary import headline_tables, verdict
+from effort_router.eval.report.summary import findings, headline_tables
+from effort_router.eval.report.verdict import points_table, verdict
 from effort_router.eval.results import Results
 
 
@@ -20,6 +21,8 @@ class CardFindings:
 def read_findings(run_dir: Path) -> CardFindings:
     results = read_json(run_dir / "results.json", Results)
     # The suite's name and notes may name the user's files, and the behaviour holds their tasks.
-    results = public_copy(Results, replace(results, suite="", notes=[], behaviour=None))
-    tables = [markdown(table) for table in headline_tables(results)]
-    return CardFindings(bool(results.folds), results.deployment.checkpoint, [*map(escaped, verdict(results))], tables)
+    bill = results.bill and replace(results.bill, spent_usd=0, doubtful_usd=0, serve=None)
+    results = public_copy(Results, replace(results, suite="", notes=[], behaviour=None, tools=[], bill=bill))
+    tables = [markdown(table) for table in (points_table(results), *headline_tables(results)) if table]
+    lines = [escaped(line) for line in verdict(results) + findings(results)]
+    return CardFindings(bool(results.folds), results.deployment.checkpoint, lines, tables)

@@ -6,7 +6,9 @@ from effort_router.core.ledger import dollars
 from effort_router.eval.statistics import Estimate
 from effort_router.routers.baselines import BASELINES
 
-NAMES = {"sft": "SFT", "grpo": "GRPO"} | {name: baseline.title for name, baseline in BASELINES.items()}
+NAMES = {"warm": "warm start", "sft": "SFT", "grpo": "GRPO"} | {
+    name: baseline.title for name, baseline in BASELINES.items()
+}
 
 
 class Interval(str):
@@ -27,10 +29,6 @@ def percent(estimate: Estimate) -> Interval:
 
 def router_name(name: str) -> str:
     return NAMES.get(name, name)
-
-
-def policy_name(router: str | None, level: str | None) -> str:
-    return f"the {router_name(router)} router" if router else f"always-{level}"
 
 
 def count(tokens: float | None) -> str:

@@ -11,8 +11,9 @@ from effort_router.core.text import escaped, markdown
 from effort_router.eval.report import plots
 from effort_router.eval.report.export import as_csv
 from effort_router.eval.report.formats import router_name
-from effort_router.eval.report.summary import heading, verdict
+from effort_router.eval.report.summary import findings, heading
 from effort_router.eval.report.tables import all_tables
+from effort_router.eval.report.verdict import advice, commands, today, verdict
 from effort_router.eval.results import Results
 from effort_router.experiment.run_dir import RunDir
 
@@ -25,7 +26,10 @@ def write_report(run: RunDir, results: Results) -> None:
         folder.mkdir()
         for name, table in tables.items():
             (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8-sig")
-        opening = [f"## {escaped(heading(results))}", *map(escaped, verdict(results) + results.notes)]
+        opening = [
+            f"## {escaped(heading(results))}",
+            *map(escaped, verdict(results) + findings(results) + results.notes),
+        ]
         (folder / "all.md").write_text("\n\n".join([*opening, *map(markdown, tables.values())]), encoding="utf-8")
 
 
@@ -34,7 +38,10 @@ def render_report(results: Results) -> str:
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
         heading=heading(results),
         results=results,
-        verdict=verdict(results),
+        today=today(results),
+        advice=advice(results),
+        commands=commands(results),
+        findings=findings(results),
         tables=all_tables(results),
         plots=plots,
         dollars=dollars,

@@ -32,6 +32,8 @@ STYLE: Any = {
 }
 # Okabe and Ito's colours, which stay apart under colour blindness, each with a marker of its own.
 MARKS = {
+    "warm": ("#332288", "."),
+    "tfidf": ("#44aa99", "."),
     "sft": ("#56b4e9", "."),
     "grpo": ("#0072b2", "."),
     "learned": ("#0072b2", "."),
@@ -103,12 +105,16 @@ def frontier(axes: Axes, results: Results, router_cost: bool = True) -> None:
         line = ":" if each.name == "oracle" else "-" if len(each.curve) > 1 else ""
         size = 5 if line else 10 if marker == "*" else 7
         axes.plot(*points(each.curve).T, color=colour, marker=marker, ls=line, ms=size, label=router_name(each.name))
-    if not results.too_few:
-        chosen = points([results.deployment.summary])
-        axes.plot(*chosen.T, "o", ms=14, mfc="none", mec="crimson", label="validation's choice")
+    named: dict[Any, list[str]] = {}
+    for name, chosen in ({} if results.too_few else results.points).items():
+        named.setdefault(tuple(points([chosen.summary])[0]), []).append(name)
+    for number, (place, names) in enumerate(named.items()):
+        axes.plot(*place, "o", ms=12, mfc="none", mec="crimson")
+        above = 4, 9 + 11 * (number % 2)
+        axes.annotate(", ".join(names), place, above, textcoords="offset points", ha="right", color="crimson")
     axes.set_xlabel(f"$ per 1,000 tasks, router {'included' if router_cost else 'left out'}")
     axes.set_ylabel(f"{results.measures.capitalize()} on test tasks (%)" + (", simulated" if results.simulated else ""))
-    axes.margins(0.1)
+    axes.margins(0.1, 0.16)
     axes.set_xlim(left=max(axes.get_xlim()[0], 0))
     axes.grid(alpha=0.25)
     _finish(axes, 3.7)
@@ -138,7 +144,9 @@ def cost_split(axes: Axes, results: Results) -> None:
                 size=8,
             )
     axes.set_xlim(0, 1000 * max(each.usd * (1.4 if each.ledger.router.usd else 1.02) for _, each in rows) or 1)
-    axes.set_yticks(range(len(rows)), [_short(name) for name, _ in rows])
+    axes.set_yticks(
+        range(len(rows)), [_short(name.partition(" (")[0]) + "*" * ("not saved" in name) for name, _ in rows]
+    )
     axes.invert_yaxis()
     axes.set_xlabel("$ per 1,000 tasks")
     _finish(axes, 0.9 + 0.24 * len(rows), columns=2)

@@ -4,6 +4,7 @@ from effort_router.core.ledger import Ledger, Usage, dollars
 from effort_router.core.text import Table
 from effort_router.eval.report.formats import Interval, count, per_thousand, percent, router_name
 from effort_router.eval.report.summary import headline_tables, policies, policy_table
+from effort_router.eval.report.verdict import points_table
 from effort_router.eval.results import Results, Summary
 
 ENDINGS = {
@@ -37,6 +38,10 @@ def all_tables(results: Results) -> dict[str, Table]:
             [[term, f"{weight:.3g}"] for term, weight in results.fitting.sale_weights.items()],
         ),
     }
+    if points_of := points_table(results):
+        tables = {"points": points_of} | tables
+    if results.tools:
+        tables |= {"conversations": _conversations(results), "tools": _tools(results)}
     if seen := results.behaviour:
         tables["by_step"] = _shares(results, "Effort by step", "Step", seen.by_step)
         tables["by_action"] = _shares(results, "Effort by the action taken", "Action", seen.by_action)
@@ -125,3 +130,17 @@ def _endings(results: Results) -> Table:
 def _shares(results: Results, title: str, key: str, counts: dict[str, list[int]]) -> Table:
     rows = [[name, f"{sum(each)}", *(f"{x / sum(each):.0%}" for x in each)] for name, each in counts.items()]
     return Table(title, [key, "Count", *results.levels], rows)
+
+
+def _conversations(results: Results) -> Table:
+    def row(name: str, summary: Summary) -> list[str]:
+        whole = summary.endings.get("solved", 0) / max(sum(summary.endings.values()), 1)
+        return [name, f"{whole:.0%}", f"{summary.steps * (1 - summary.success):.2f}", per_thousand(summary.usd)]
+
+    header = ["Policy", "Agree at every step, in every sample", "Wrong steps each", "$ / 1k conversations"]
+    return Table("Whole conversations", header, [row(*each) for each in policies(results)])
+
+
+def _tools(results: Results) -> Table:
+    rows = [[x.action, f"{x.steps:,}", *(f"{rate:.0%}" for rate in x.agreement)] for x in results.tools]
+    return Table("How often each level repeats each kind of action", ["Action", "Steps", *results.levels], rows)

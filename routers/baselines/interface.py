@@ -10,7 +10,7 @@ from effort_router.core.config import Config
 from effort_router.core.config.base import Section
 from effort_router.core.episode import Attempt, Router
 from effort_router.core.ledger import Ledger
-from effort_router.core.records import Episode, Task, Trajectory
+from effort_router.core.records import Episode, Split, Step, Task, Trajectory
 from effort_router.envs.suite import Suite
 from effort_router.routers.baselines.writer import Writer
 
@@ -70,6 +70,14 @@ class Ground(Protocol):
     @property
     def writer(self) -> Writer: ...
 
+    def labelled(self, *splits: Split) -> list[tuple[Trajectory, list[Step]]]:
+        """Phase 2's table for the tasks of these splits."""
+
+    @property
+    def step_weight(self) -> float: ...
+
+    def split_of(self, task: Task) -> Split: ...
+
     def sample(self, count: int) -> list[str]:
         """Up to `count` training tasks, in a seeded order."""
 
@@ -89,16 +97,30 @@ class Remembering:
     wave: int
 
 
+class Weighing(Router, Protocol):
+    def alike_at(self, cost_weights: np.ndarray) -> np.ndarray:
+        """For each of these cost weights, whether every choice so far would have been the same."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One router at several cost weights, cheapest first. `start` takes the weight, the task and a seed."""
+
+    start: Callable[[float, Task, int], Weighing]
+    weights: list[float]
+
+
 Points = list[tuple[str, Start]]  # named, cheapest first
 
 
 @dataclass(frozen=True)
 class Baseline:
     title: str
-    enter: Callable[[Ground], Points | Remembering]
+    enter: Callable[[Ground], Points | Curve | Remembering]
     check: Callable[[Config, Suite], None] = lambda config, suite: None  # raises, before anything is paid for
     writes: bool = False  # it needs the writer
     guides: Callable[[Config], bool] = lambda config: False  # it hands the backbone text
     needs_outcomes: bool = False
-    control: bool = False  # measured, and never recommended
+    needs_labels: bool = False
+    control: bool = False  # it ignores its input or knows the outcomes, so it is never called the best
     note: str | None = None

@@ -17,7 +17,7 @@ from effort_router.core.llm.prices import router_price
 from effort_router.core.seeds import seed_of
 from effort_router.routers.baselines.writer import Prompt, Text
 from effort_router.routers.engine.hardware import has_native_bfloat16
-from effort_router.routers.learned.view import Encoder, Ids, common_prefix
+from effort_router.routers.learned.encoder import Encoder, Ids, common_prefix
 
 PLACE = "<<prompt>>"
 

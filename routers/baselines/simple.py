@@ -10,7 +10,7 @@ import numpy as np
 from effort_router.core.config import Config
 from effort_router.core.episode import Decision
 from effort_router.core.errors import UserError
-from effort_router.core.messages import Message, action_positions, text_of
+from effort_router.core.messages import Message, text_of
 from effort_router.core.records import Evidence
 from effort_router.core.seeds import seed_of
 from effort_router.envs.suite import Suite
@@ -38,9 +38,17 @@ class RandomRouter:
         return Decision(self.rng.choice(self.levels))
 
 
+def latest_turn(messages: list[Message]) -> list[Message]:
+    """What has come since the agent last acted."""
+    start = len(messages)
+    while start and messages[start - 1]["role"] != "assistant":
+        start -= 1
+    return messages[start:]
+
+
 def observation_kind(messages: list[Message]) -> str:
     """What the next step answers: a user turn, a tool error or a tool result."""
-    latest = messages[max(action_positions(messages), default=-1) + 1 :]
+    latest = latest_turn(messages)
     if any(message["role"] == "user" for message in latest):
         return "user turn"
     return "tool error" if any(_ERROR.search(text_of(message)[:500]) for message in latest) else "tool result"

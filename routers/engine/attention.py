@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from effort_router.routers.engine.rows import Row
-from effort_router.routers.learned.view import Ids
+from effort_router.routers.learned.encoder import Ids
 
 ATTENTION = "effort_router"
 CPU_RUN_TOKENS, GPU_RUN_TOKENS = 128, 2048  # of branches that share an attention call

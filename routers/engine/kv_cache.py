@@ -9,7 +9,7 @@ import torch
 from transformers import PretrainedConfig
 
 from effort_router.routers.engine.attention import Piece
-from effort_router.routers.learned.view import Ids
+from effort_router.routers.learned.encoder import Ids
 
 CPU_BYTES = 2 * 2**30
 GPU_SHARE = 0.5  # of the memory that is free

@@ -15,7 +15,7 @@ from effort_router.routers.engine.attention import CachedPieces, Piece
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
 from effort_router.routers.engine.kv_cache import KvCache
 from effort_router.routers.engine.model import RouterModel
-from effort_router.routers.learned.view import Ids
+from effort_router.routers.learned.encoder import Ids
 
 REMEMBERED_READINGS = 200_000
 

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from effort_router.core.errors import Crash, UserError
 from effort_router.core.messages import Body
 from effort_router.routers.engine.reader import Draw, Reading
-from effort_router.routers.learned.view import Ids
+from effort_router.routers.learned.encoder import Ids
 
 # vLLM would fill these in from the checkpoint's generation_config.json, which for Qwen3 cuts the distribution short.
 PLAIN_SAMPLING = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}

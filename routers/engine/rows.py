@@ -7,7 +7,7 @@ up to its own decision, and nothing sees a branch.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from effort_router.routers.learned.view import Ids
+from effort_router.routers.learned.encoder import Ids
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Row:
     @property
     def tokens(self) -> int:
         return len(self.trunk) + sum(len(mark.branch.ids) for mark in self.marks if mark.branch)
+
+    def seen_at(self, mark: Mark) -> Ids:
+        """The tokens that a decision is read after."""
+        return self.trunk[: mark.at] + (mark.branch.ids if mark.branch and mark.branch.decides else ())
 
     def without_afterthoughts(self) -> "Row":
         """The same decisions, without the branches that come after them."""

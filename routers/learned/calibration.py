@@ -1,7 +1,10 @@
 """Fitting a checkpoint's scores to steps that it was not trained on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
@@ -12,6 +15,7 @@ from effort_router.routers.learned.routing import Routing
 SLOPE_PRIOR_SD = 0.3
 SLOPES = (0.1, 10.0)
 COST_WEIGHTS = 101
+MOST_STEPS = 3000  # that the cost weights are spread over
 
 
 def recalibrate(routing: Routing, logits: np.ndarray, targets: np.ndarray, known: np.ndarray) -> Routing:
@@ -58,12 +62,26 @@ def _with_mean(odds: np.ndarray, rates: np.ndarray) -> np.ndarray:
     return odds + [brentq(excess, -reach, reach, args=level) for level in levels]
 
 
-def even_cost_weights(routing: Routing, logits: np.ndarray) -> list[float]:
-    """Cost weights that spread these steps' expected cost evenly, from all-cheapest to cost being ignored."""
-    usd, steps = routing.step_usd(logits), np.arange(len(logits))
-    candidates = routing.objective.cost_weight * np.append(np.geomspace(100, 0.01, 1500), 0)
-    spend = np.array([usd[steps, routing.worth(logits, weight).argmax(1)].mean() for weight in candidates])
+def even_cost_weights(worth: Callable[[Any], np.ndarray], usd: np.ndarray, usual: float) -> list[float]:
+    """Cost weights that spread some steps' expected cost evenly, from all-cheapest to cost being ignored.
+
+    `usd` is [steps, levels], and so is the `worth` at a cost weight. `usual` is the training cost weight.
+    """
+    candidates, steps = usual * np.append(np.geomspace(100, 0.01, 1500), 0), np.arange(len(usd))
+    spend = np.array([usd[steps, worth(weight).argmax(1)].mean() for weight in candidates])
     # Of the weights that route these steps alike, the middle one is the least likely to route new steps otherwise.
     spends, first, count = np.unique(spend, return_index=True, return_counts=True)
     chosen = np.searchsorted(spends, np.linspace(spends[0], spends[-1], COST_WEIGHTS))
     return candidates[(first + count // 2)[chosen]].tolist()
+
+
+def with_cost_range(routing: Routing, logits: np.ndarray) -> Routing:
+    """`logits` are of steps that the router was not trained on."""
+    logits = logits[:: math.ceil(len(logits) / MOST_STEPS)]
+    weights = even_cost_weights(partial(routing.worth, logits), routing.step_usd(logits), routing.objective.cost_weight)
+    return replace(routing, cost_weights=weights)
+
+
+def spread(weights: int, points: int) -> list[int]:
+    """The places of `points` of the cost weights, evenly spaced."""
+    return np.linspace(0, weights - 1, points).round().astype(int).tolist()

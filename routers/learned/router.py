@@ -1,7 +1,6 @@
 """The learned router: view, network and routing settings put together."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
@@ -16,9 +15,10 @@ from effort_router.core.messages import Conversation, Message
 from effort_router.core.progress import map_concurrently
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Reader, Reads
+from effort_router.routers.learned.encoder import Encoder
 from effort_router.routers.learned.routing import OperatingPoint, Routing
 from effort_router.routers.learned.session import Exploration, Session
-from effort_router.routers.learned.view import DECISION_CUE, MORE_CUE, Encoder
+from effort_router.routers.learned.view import DECISION_CUE, MORE_CUE
 
 R = TypeVar("R", bound=Reads)
 
@@ -29,7 +29,7 @@ class LearnedRouter(Generic[R]):
     def __init__(self, reader: R, tokenizer: PreTrainedTokenizerBase, routing: Routing) -> None:
         self.reader = reader
         self.routing = routing
-        self.encoder = Encoder(tokenizer)
+        self.encoder = Encoder(tokenizer, routing.shared_text)
         # The blocking methods run here, so they work from any thread and inside a running event loop.
         self._thread = ThreadPoolExecutor(1)
 
@@ -50,30 +50,37 @@ class LearnedRouter(Generic[R]):
         reader = Reader(model, device, routing.view.window + max(rationale, more), conversations, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 
-    def route(self, messages: list[Message], cost_weight: float | None = None) -> Decision:
+    def route(self, messages: list[Message], cost_weight: float | None = None, point: str | None = None) -> Decision:
         """The level for the next step of a conversation in OpenAI chat form, and each level's score.
 
-        `cost_weight` is the success that a dollar is worth. It replaces the checkpoint's operating point.
+        `cost_weight` is the success that a dollar is worth. It replaces the checkpoint's operating point, and so does
+        `point`, which is `safe`, `likely` or `thrifty`.
         """
-        return self.route_many([messages], cost_weight)[0]
+        return self.route_many([messages], cost_weight, point)[0]
 
-    def route_many(self, conversations: Sequence[list[Message]], cost_weight: float | None = None) -> list[Decision]:
+    def route_many(
+        self, conversations: Sequence[list[Message]], cost_weight: float | None = None, point: str | None = None
+    ) -> list[Decision]:
         """`route` for many conversations, in batches."""
-        return [decision for decision, _ in self.decide_many(_checked(conversations), cost_weight)]
+        chosen = self.routing.point_named(point, cost_weight)
+        return [decision for decision, _ in self.decide_many(_checked(conversations), chosen)]
 
-    def explain(self, conversations: Sequence[list[Message]], cost_weight: float | None = None) -> list[str]:
+    def explain(
+        self, conversations: Sequence[list[Message]], cost_weight: float | None = None, point: str | None = None
+    ) -> list[str]:
         """The router's rationale for each conversation's level. It is decoded only when asked for."""
-        return [text or "" for _, text in self.decide_many(_checked(conversations), cost_weight, why=True)]
+        chosen = self.routing.point_named(point, cost_weight)
+        return [text or "" for _, text in self.decide_many(_checked(conversations), chosen, why=True)]
 
     def decide_many(
-        self, conversations: Sequence[list[Message]], cost_weight: float | None = None, why: bool = False
+        self, conversations: Sequence[list[Message]], point: OperatingPoint | None = None, why: bool = False
     ) -> list[tuple[Decision, str | None]]:
         """For conversations that are already checked: each one's decision, and with `why` its rationale."""
         if why and not self.routing.rationale.is_written:
             raise UserError("this router was trained with router.rationale=none, so it cannot say why")
 
         async def decide(messages: list[Message]) -> tuple[Decision, str | None]:
-            session = self.start_at(cost_weight)
+            session = self.start(point)
             decision = await session.decide(messages, ())
             return decision, await session.why(decision.level) if why else None
 
@@ -84,12 +91,7 @@ class LearnedRouter(Generic[R]):
         return Session(self.reader, self.encoder, self.routing, point or self.routing.operating_point, exploration)
 
     def start_at(self, cost_weight: float | None) -> Session:
-        """`start` at a user's cost weight, or with None at the checkpoint's operating point."""
-        if cost_weight is None:
-            return self.start()
-        if not 0 <= cost_weight < math.inf:
-            raise UserError(f"the cost weight must be a finite number, 0 or more, not {cost_weight}")
-        return self.start(OperatingPoint(cost_weight))
+        return self.start(self.routing.point_named(None, cost_weight))
 
 
 def _checked(conversations: Sequence[list[Message]]) -> Sequence[list[Message]]:

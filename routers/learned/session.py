@@ -12,8 +12,9 @@ from effort_router.core.ledger import Counts
 from effort_router.core.messages import Message, action_positions
 from effort_router.routers.engine.reader import Draw, Reading, Reads
 from effort_router.routers.engine.rows import Branch
+from effort_router.routers.learned.encoder import Encoder, Ids, common_prefix
 from effort_router.routers.learned.routing import OperatingPoint, Routing
-from effort_router.routers.learned.view import Encoder, Ids, View, common_prefix
+from effort_router.routers.learned.view import View
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Choice:
     logits: np.ndarray
     charges: np.ndarray
     option: int | None  # an index into `Routing.values`; None where a rationale ran out of room while exploring
+    situation: tuple[Sequence[float], int, int] = ((), 0, 0)  # what the charges came from: see `Routing.charges`
 
 
 class Session:
@@ -68,11 +70,11 @@ class Session:
         else:
             branch, reading = None, await self._reader.read(self._owner, ids)
         seconds = reading.seconds
-        option = self._choose(ids, branch, reading, routing.charges(self._weight, cached, step, len(more)))
+        option = self._choose(ids, branch, reading, (tuple(cached), step, len(more)))
         if option == len(routing.levels):
             branch, reading = Branch.reading_on(more), await self._reader.read(self._owner, ids + more)
             seconds += reading.seconds
-            option = self._choose(ids, branch, reading, routing.charges(self._weight, cached, step, 0))
+            option = self._choose(ids, branch, reading, (tuple(cached), step, 0))
 
         # The bill is what this conversation would cost alone, whatever the reader shared with others.
         written = len(branch.text) if branch else 0
@@ -81,13 +83,25 @@ class Session:
         scores = dict(zip(routing.levels, routing.scores(reading.logits).tolist(), strict=True))
         return Decision(self._level or routing.levels[option], scores, usage, malformed=self.choices[-1].option is None)
 
+    def alike_at(self, cost_weights: np.ndarray) -> np.ndarray:
+        """For each of these cost weights, whether every choice so far would have been the same."""
+        routing, column = self._routing, cost_weights[:, None]
+        alike = np.ones(len(cost_weights), dtype=bool)
+        for choice in self.choices:
+            values = routing.values(choice.logits, column, routing.charges(column, *choice.situation))
+            alike &= values.argmax(1) == choice.option
+        return alike
+
     async def why(self, level: str) -> str:
         """The rationale of the last decision, which was for `level`."""
         choice = self.choices[-1]
         branch = choice.branch if choice.branch and choice.branch.text else (await self._write(choice.ids, level))[0]
         return str(self._encoder.tokenizer.decode(branch.text, skip_special_tokens=True)).strip()
 
-    def _choose(self, ids: Ids, branch: Branch | None, reading: Reading, charges: np.ndarray) -> int:
+    def _choose(
+        self, ids: Ids, branch: Branch | None, reading: Reading, situation: tuple[Sequence[float], int, int]
+    ) -> int:
+        charges = self._routing.charges(self._weight, *situation)
         values, exploration = self._routing.values(reading.logits, self._weight, charges), self._exploration
         if exploration:
             odds = np.exp((values - values.max()) / exploration.temperature)
@@ -96,7 +110,7 @@ class Session:
             option = int(values.argmax())
         # In training an unfinished rationale is malformed. In use it is closed and the level read all the same.
         malformed = exploration and branch and branch.close
-        self.choices.append(Choice(ids, branch, reading.logits, charges, None if malformed else option))
+        self.choices.append(Choice(ids, branch, reading.logits, charges, None if malformed else option, situation))
         return option
 
     async def _write(self, ids: Ids, level: str | None) -> tuple[Branch, Reading]:

@@ -10,7 +10,7 @@ from effort_router.core.records import Objective, Step
 Array = Any  # numpy's or torch's, so that serving and GRPO's gradient go through the same arithmetic
 
 
-def like(array: Array, numbers: list[float], xp: Any) -> Array:
+def like(array: Array, numbers: Any, xp: Any) -> Array:
     return xp.asarray(numbers, dtype=array.dtype, device=array.device)
 
 
@@ -35,7 +35,7 @@ class Target(ABC):
         """Each level's predicted cost of this step."""
 
     @abstractmethod
-    def worth(self, outputs: Array, objective: Objective, cost_weight: float, xp: Any) -> Array:
+    def worth(self, outputs: Array, objective: Objective, cost_weight: Array, xp: Any) -> Array:
         """Of each level at this cost weight."""
 
     @abstractmethod
@@ -71,7 +71,7 @@ class Utility(Target):
         log_ratios = outputs[..., len(objective.step_usd) : -1]
         return like(outputs, objective.step_usd, xp) * xp.exp(log_ratios.clip(max=20))
 
-    def worth(self, outputs: Array, objective: Objective, cost_weight: float, xp: Any) -> Array:
+    def worth(self, outputs: Array, objective: Objective, cost_weight: Array, xp: Any) -> Array:
         log_odds = outputs[..., : len(objective.step_usd)]
         match_rate = (1 + xp.tanh(log_odds / 2)) / 2  # the sigmoid, which numpy lacks
         return objective.step_weight * match_rate - cost_weight * self.step_usd(outputs, objective, xp)
@@ -102,9 +102,10 @@ class HardLabel(Target):
     def step_usd(self, outputs: Array, objective: Objective, xp: Any) -> Array:
         return like(outputs, objective.step_usd, xp) * xp.ones_like(outputs)
 
-    def worth(self, outputs: Array, objective: Objective, cost_weight: float, xp: Any) -> Array:
-        bias = self.BIAS * np.log(max(cost_weight / objective.cost_weight, self.LEAST_WEIGHT))
-        return outputs - float(bias / (np.ptp(objective.step_usd) or 1)) * self.step_usd(outputs, objective, xp)
+    def worth(self, outputs: Array, objective: Objective, cost_weight: Array, xp: Any) -> Array:
+        bias = self.BIAS * np.log(np.maximum(cost_weight / objective.cost_weight, self.LEAST_WEIGHT))
+        per_usd = like(outputs, bias / (np.ptp(objective.step_usd) or 1), xp)
+        return outputs - per_usd * self.step_usd(outputs, objective, xp)
 
     def scores(self, worth: np.ndarray) -> np.ndarray:
         odds = np.exp(worth - worth.max(-1, keepdims=True))

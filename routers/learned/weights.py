@@ -1,6 +1,7 @@
 """Loading a base model, and saving and loading checkpoints."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -12,10 +13,11 @@ from effort_router.core.errors import UserError
 from effort_router.core.files import replacing, write_json
 from effort_router.routers.engine.attention import ATTENTION
 from effort_router.routers.engine.model import RouterModel
-from effort_router.routers.engine.pooling import add_pooling_layer
 from effort_router.routers.learned.routing import FILE, ZERO_TOKEN, Routing
 from effort_router.routers.learned.sources import check_base
 from effort_router.routers.learned.targets import TARGETS
+
+AUTO_DEPTHS = (2, 4, 8)  # that `layers=auto` chooses among
 
 
 def load_base(
@@ -23,9 +25,7 @@ def load_base(
 ) -> tuple[RouterModel, PreTrainedTokenizerBase]:
     """The base model's first layers, with a reserved token for each output."""
     check_base(config)
-    lm, tokenizer = _load(config.base, config.layers)
-    if config.pooling:
-        add_pooling_layer(lm)
+    lm, tokenizer = _load(config.base, max(AUTO_DEPTHS) if config.layers == "auto" else config.layers)
     reserved = [*TARGETS[target].tokens(levels), ZERO_TOKEN]
     tokenizer.add_tokens(reserved, special_tokens=True)
     if len(tokenizer) > lm.config.vocab_size:
@@ -60,9 +60,7 @@ def _load(source: str, layers: int | None) -> tuple[PreTrainedModel, PreTrainedT
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
         if layers is not None:
-            config.num_hidden_layers = layers
-            if hasattr(config, "layer_types"):
-                config.layer_types = config.layer_types[:layers]
+            _shorten(config, layers)
         lm, loaded = AutoModelForCausalLM.from_pretrained(
             source, config=config, dtype=torch.float32, attn_implementation=ATTENTION, output_loading_info=True
         )
@@ -72,3 +70,14 @@ def _load(source: str, layers: int | None) -> tuple[PreTrainedModel, PreTrainedT
     if loaded["missing_keys"]:
         raise UserError(f"the weights of {source} are incomplete: {min(loaded['missing_keys'])} is missing")
     return lm, tokenizer
+
+
+def keep_layers(model: RouterModel, layers: int) -> None:
+    del model.lm.model.layers[layers:]
+    _shorten(model.lm.config, layers)
+
+
+def _shorten(config: Any, layers: int) -> None:
+    config.num_hidden_layers = min(layers, config.num_hidden_layers)
+    if hasattr(config, "layer_types"):
+        config.layer_types = config.layer_types[:layers]

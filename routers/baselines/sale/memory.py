@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
 from effort_router.core.errors import UserError
+from effort_router.core.hub_ids import is_hub_id
 from effort_router.core.ledger import Counts, Usage
 from effort_router.core.llm.prices import router_price
 
@@ -54,6 +56,8 @@ def load_embedder(name: str) -> Embedder:
     from sentence_transformers import SentenceTransformer
     from transformers import logging
 
+    if not (Path(name).expanduser().exists() or is_hub_id(name)):
+        raise UserError(f"there is no sale.embedder at {name}")
     logging.disable_progress_bar()
     try:
         model = SentenceTransformer(name)

@@ -1,0 +1,75 @@
+"""Which checkpoint is saved, and at which points. No test task has a say."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from effort_router.core.records import Split
+from effort_router.eval.candidates import Candidate
+from effort_router.eval.measure import lift_gain
+from effort_router.eval.operating_point import RISK, Pick, Trials, three_points, within_budget
+from effort_router.eval.outcomes import DEPLOYED, FIXED, Outcomes, pool
+from effort_router.eval.statistics import COST
+from effort_router.experiment.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    candidate: Candidate | None
+    tasks: int  # that it was calibrated on
+    points: dict[str, Pick]  # the three, and under DEPLOYED the default
+    saving: float  # at `safe`, on those tasks
+    tasks_to_prove_likely: int | None
+    within_budget: bool = True
+
+
+def select(
+    experiment: Experiment, candidates: list[Candidate], fixed: dict[Split, Outcomes], validation: Outcomes
+) -> Calibrated:
+    """A stage replaces the checkpoint before it only if it clearly gains, and saves no less at `safe`."""
+    if not candidates:
+        return _calibrate(experiment, None, fixed, RISK)
+    first = leader = candidates[0]
+    for candidate in candidates[1:]:
+        if lift_gain(validation, candidate.name, leader.name, experiment.config).low > 0:
+            leader = candidate
+    if leader is first:
+        return _calibrate(experiment, first, fixed, RISK)
+    # Each is a chance to pass by luck, so they share the risk.
+    rivals = [_calibrate(experiment, each, fixed, RISK / 2) for each in (leader, first)]
+    return max(rivals, key=lambda each: each.saving)
+
+
+def _calibrate(
+    experiment: Experiment, candidate: Candidate | None, fixed: dict[Split, Outcomes], risk: float
+) -> Calibrated:
+    config = experiment.config.baseline
+    if candidate:
+        parts = [
+            replace(fixed[x], plays=fixed[x].plays | {candidate.name: plays}) for x, plays in candidate.plays.items()
+        ]
+    else:
+        parts = list(fixed.values())
+    outcomes = pool(parts)
+    levels, routed = _trials(outcomes, FIXED), _trials(outcomes, candidate.name) if candidate else None
+    baseline = outcomes.levels.index(outcomes.baseline)
+    picks = three_points(levels, routed, baseline, config.tolerance, risk)
+    default, fits = (
+        within_budget(levels, routed, config.usd_per_task) if config.usd_per_task else (picks.points["safe"], True)
+    )
+    baseline_usd = float(levels.usd[:, baseline].mean())
+    saving = 1 - picks.points["safe"].usd / baseline_usd if baseline_usd else 0
+    points = picks.points | {DEPLOYED: default}
+    return Calibrated(candidate, len(levels.usd), points, saving, picks.tasks_to_prove_likely, fits)
+
+
+def _trials(outcomes: Outcomes, name: str) -> Trials:
+    """Repeats of one prompt are not independent, so they count as one task."""
+    _, cluster_of = np.unique(outcomes.clusters, return_inverse=True)
+
+    def by_cluster(table: np.ndarray) -> np.ndarray:
+        sums = np.zeros((cluster_of.max() + 1, table.shape[1]))
+        np.add.at(sums, cluster_of, table)
+        return sums / np.bincount(cluster_of)[:, None]
+
+    return Trials(by_cluster(outcomes.table(name)[..., COST]), by_cluster(outcomes.losses(name)))
