@@ -24,6 +24,10 @@ CostWeight = Annotated[
     float | None,
     typer.Option(min=0, help="Route at this cost weight from the report, not at the saved operating point."),
 ]
+Point = Annotated[
+    Literal["safe", "likely", "thrifty"] | None,
+    typer.Option(help="Route at this operating point from the report. The default is safe."),
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -47,13 +51,14 @@ def route(
     checkpoint: Checkpoint,
     file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line.')],
     why: Annotated[bool, typer.Option("--why", help="Add the router's rationale.")] = False,
+    point: Point = None,
     cost_weight: CostWeight = None,
 ) -> None:
     """Print a level and scores for each conversation in a file."""
     from effort_router.cli.route import route_file
 
     with exit_on_user_error():
-        route_file(checkpoint, file, why, cost_weight)
+        route_file(checkpoint, file, why, cost_weight, point)
 
 
 @app.command()
@@ -65,7 +70,12 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8100,
     host: Annotated[str, typer.Option(help="Any but loopback needs a key in EFFORT_ROUTER_API_KEY.")] = "127.0.0.1",
     share: Annotated[float, typer.Option(help="Route this share of conversations. 0 decides without applying.")] = 1,
+    point: Point = None,
     cost_weight: CostWeight = None,
+    effort_updates: Annotated[
+        bool | None,
+        typer.Option(help="Change effort inside the conversation, which keeps the cache. By default as in training."),
+    ] = None,
     level: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="What a level is: an effort, a model, or {model:, params:, price:}."),
@@ -85,7 +95,7 @@ def serve(
     max_body_mb: Annotated[float, typer.Option(help="Refuse larger requests.")] = 32,
     memory_mb: Annotated[float, typer.Option(help="For what is remembered of conversations.")] = 256,
 ) -> None:
-    """Run an OpenAI-compatible proxy that sets the level of each request."""
+    """Run a proxy for OpenAI's and Anthropic's APIs that sets the level of each request."""
     from effort_router.serving.serve import serve
 
     with exit_on_user_error():

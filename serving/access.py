@@ -7,10 +7,12 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from effort_router.core.config.models import is_loopback
+from effort_router.serving.addresses import Address
 from effort_router.serving.settings import PROXY_KEY
 
 KEY_HEADER = "x-effort-key"
 CONVERSATION_HEADER = "x-effort-conversation"
+API_KEY_HEADERS = ("Authorization", "api-key", "x-api-key")  # OpenAI's, Azure's and Anthropic's
 # These describe one connection, or how a body was packed for it.
 _ONE_HOP = frozenset(
     [
@@ -24,13 +26,16 @@ _ONE_HOP = frozenset(
 def refusal(request: web.BaseRequest, key: str | None) -> tuple[int, str] | None:
     """The status and message for a caller who may not use the proxy."""
     if key:
-        offered = request.headers.get(KEY_HEADER) or request.headers.get("Authorization", "").rpartition(" ")[2]
-        if not hmac.compare_digest(offered.encode(errors="replace"), key.encode()):
+        if not any(_holds(request.headers.get(name, ""), key) for name in (KEY_HEADER, *API_KEY_HEADERS)):
             return 401, f"send the proxy's key as the API key, or in the header {KEY_HEADER}"
     # Any web page can make a browser call a loopback port, but it cannot hide the page's name or the host's.
     elif not (_names_loopback(f"//{request.host}") and _names_loopback(request.headers.get("Origin", "//localhost"))):
         return 403, f"without a key in {PROXY_KEY} the proxy answers only at localhost, and to no other site's pages"
     return None
+
+
+def _holds(header: str, key: str) -> bool:
+    return hmac.compare_digest(header.rpartition(" ")[2].encode(errors="replace"), key.encode())
 
 
 def _names_loopback(url: str) -> bool:
@@ -45,13 +50,30 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in dropped)
 
 
-def upstream_headers(request: web.BaseRequest, key: str | None, upstream_key: str | None) -> CIMultiDict[str]:
+def upstream_headers(
+    request: web.BaseRequest, address: Address, key: str | None, upstream_key: str | None
+) -> CIMultiDict[str]:
     """The caller's headers, without the proxy's own key wherever the caller has put it."""
     headers = end_to_end(request.headers)
-    for name in (KEY_HEADER, CONVERSATION_HEADER, "Authorization", "api-key", "x-api-key"):
-        if name.startswith("x-effort-") or (key and headers.get(name, "").rpartition(" ")[2] == key):
-            headers.popall(name, None)
-    if upstream_key:
-        headers["Authorization"] = f"Bearer {upstream_key}"
+    used = [name for name in API_KEY_HEADERS if name in headers]
+    for name in (KEY_HEADER, CONVERSATION_HEADER):
+        headers.popall(name, None)
+    for name in used:
+        if upstream_key or (key and _holds(headers[name], key)):
+            headers.popall(name)
+    if upstream_key:  # it goes where the caller put its own
+        for name in used:
+            headers[name] = f"Bearer {upstream_key}" if name == "Authorization" else upstream_key
+        if not used:
+            headers.update(
+                {"api-key": upstream_key} if address.is_azures else address.dialect.key_headers(upstream_key)
+            )
     headers["Accept-Encoding"] = "identity"
     return headers
+
+
+def add_to_lists(headers: CIMultiDict[str], needed: dict[str, str]) -> None:
+    """Adds what a changed request needs, such as a beta's name, beside the caller's own."""
+    for name, value in needed.items():
+        listed = [each.strip() for line in headers.getall(name, []) for each in line.split(",")]
+        headers[name] = ",".join(dict.fromkeys([*listed, value]))

@@ -15,8 +15,17 @@ from effort_router.core.progress import note
 from effort_router.core.wire.bodies import encode
 
 Arm = Literal["routed", "control", "shadow", "unknown"]
-Fallback = Literal["late", "failed", "no_history", "unreadable"]
+Fallback = Literal["late", "failed", "no_history", "unreadable", "own_update", "tool_loop", "refused", "cut_off"]
 Ending = Literal["answered", "upstream_error", "disconnected"]
+
+OTHER_MODELS = 20  # that are counted by name
+# Those of the router and of a request that is sent again are told where they happen, with their details.
+FALLBACKS = {
+    "no_history": "A request continues a conversation that the proxy has not seen, and went on without the router.",
+    "unreadable": "A request's messages could not be read, and it went on without the router.",
+    "own_update": "A request sets its own effort inside the conversation, and went on as it came.",
+    "tool_loop": "An update cannot change the effort inside a tool loop, so a request kept its conversation's level.",
+}
 
 
 @dataclass
@@ -32,6 +41,9 @@ class Entry:
     decided: str | None = None
     scores: dict[str, float] | None = None
     fallback: Fallback | None = None
+    updated: bool = False  # the level was set inside the conversation
+    resent: bool = False
+    cut_off: bool = False
     model: str | None = None
     status: int | None = None
     ending: Ending = "disconnected"
@@ -41,7 +53,8 @@ class Entry:
     cached_tokens: float | None = None
     output_tokens: float | None = None
     reasoning_tokens: float | None = None
-    usd: float | None = None
+    usd: float | None = None  # of all its calls
+    wasted_usd: float = 0  # of a call whose reply the caller never saw
     router_usd: float = 0
     router_ms: float | None = None
     seconds: float | None = None
@@ -67,9 +80,10 @@ class _ArmTotals:
 
 class Accounts:
     def __init__(self, log: BinaryIO | None, log_text: bool) -> None:
-        names = "in_flight answered upstream_error disconnected passed_through refused unlogged"
+        names = "in_flight answered upstream_error disconnected resent cut_off passed_through refused unlogged"
         self.requests = dict.fromkeys(names.split(), 0)
-        self.fallbacks = dict.fromkeys(("late", "failed", "no_history", "unreadable"), 0)
+        self.fallbacks = Counter(late=0, failed=0, no_history=0, unreadable=0)
+        self._other_models: Counter[str] = Counter()
         self.log_text = log_text
         self._arms: defaultdict[Arm, _ArmTotals] = defaultdict(_ArmTotals)
         self._log = log
@@ -77,18 +91,37 @@ class Accounts:
 
     def counters(self) -> dict[str, Any]:
         arms = {arm: vars(totals) for arm, totals in self._arms.items()}
-        return {"requests": self.requests, "fallbacks": self.fallbacks, "arms": arms}
+        return {
+            "requests": self.requests,
+            "fallbacks": self.fallbacks,
+            "other_models": self._other_models,
+            "arms": arms,
+        }
 
     def say_once(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
             note(f"{text} /health counts how often.")
 
+    def pass_over(self, model: object, served: str) -> None:
+        """Counts a request in a routed API that is for another model."""
+        name = json.dumps(model[:100])[1:-1] if isinstance(model, str) else "no model"
+        if name not in self._other_models and len(self._other_models) >= OTHER_MODELS:
+            name = "other models"
+        self._other_models[name] += 1
+        self.say_once(f"Requests for {name} pass through unrouted, since --model is {served}.")
+
     def add(self, entry: Entry, request: Body, response: Body | None) -> None:
         entry.seconds = round(time.time() - entry.time, 4)
         self.requests[entry.ending] += 1
+        self.requests["resent"] += entry.resent
+        self.requests["cut_off"] += entry.cut_off
+        if entry.cut_off:
+            self.say_once("A reply reached the caller cut off at its token limit.")
         if entry.fallback:
             self.fallbacks[entry.fallback] += 1
+            if entry.fallback in FALLBACKS:
+                self.say_once(FALLBACKS[entry.fallback])
         arm = self._arms[entry.arm]
         arm.requests += 1
         arm.conversations += entry.step == 0 and entry.ending == "answered"

@@ -15,6 +15,9 @@ from typing import TYPE_CHECKING, Any
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.progress import note
+from effort_router.core.wire import APIS
+from effort_router.core.wire.levels import same_model
+from effort_router.core.wire.updates import why_no_updates
 from effort_router.routers.learned.routing import Routing, limits_of
 from effort_router.routers.learned.sources import find_checkpoint
 from effort_router.serving.accounts import Accounts
@@ -47,7 +50,10 @@ def serve(options: dict[str, Any]) -> None:
 def opened(settings: Settings) -> Iterator[tuple[socket.socket, Steering]]:
     """The port and the policy. The router comes last, so that a mistake elsewhere shows at once."""
     folder, routing = find_checkpoint(settings.checkpoint)
+    point = routing.point_named(settings.point, settings.cost_weight)
     levels = resolve_levels(routing, settings.model, settings.level or [], settings.price)
+    if settings.effort_updates and (reason := why_no_updates(APIS["responses"], levels)):
+        raise UserError(f"--effort-updates cannot be used: {reason}")
     with ExitStack() as resources:
         listener = resources.enter_context(_listen(settings.host, settings.port))
         log = None
@@ -55,18 +61,18 @@ def opened(settings: Settings) -> Iterator[tuple[socket.socket, Steering]]:
             log = resources.enter_context(open(settings.log, "ab", 0, opener=partial(os.open, mode=0o600)))
         deadline = settings.deadline or (DEADLINE_WITH_RATIONALE if routing.rationale.comes_first else DEADLINE)
         router = _load(folder, routing, settings.router_url, deadline)
-        # This refuses a bad cost weight, and spares the first request the network's warming up.
-        router.route([{"role": "user", "content": "Hello."}], settings.cost_weight)
+        # This spares the first request the network's warming up.
+        router.route([{"role": "user", "content": "Hello."}], settings.cost_weight, settings.point)
 
-        for limit in limits_of(routing, settings.cost_weight):
+        for limit in limits_of(routing, point):
             note(limit)
         trained_for = {spec.model for spec in routing.level_specs}
-        if len(trained_for) == 1 and not trained_for & {None, settings.model}:
+        if len(trained_for) == 1 and not any(same_model(x or settings.model, settings.model) for x in trained_for):
             note(f"This router was trained for {trained_for.pop()}. Try it on {settings.model} with --share first.")
         if not all(level.price for level in levels):
             note("No price is known for the model, so no cost is counted. See --price.")
         thread = RouterThread(deadline, AT_ONCE_ON_A_SERVER if settings.router_url else AT_ONCE_IN_PROCESS)
-        start = partial(router.start_at, settings.cost_weight)
+        start = partial(router.start, point)
         yield listener, Steering(start, routing, levels, thread, Accounts(log, settings.log_text), settings)
 
 

@@ -2,28 +2,31 @@
 
 import socket
 import urllib.request
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 from yarl import URL
 
 from effort_router.core.config.models import is_loopback
-from effort_router.core.messages import Body
-from effort_router.core.wire import APIS
 from effort_router.core.wire.bodies import decode, encode
+from effort_router.core.wire.levels import same_model
 from effort_router.routers.engine.remote import KEEP_ALIVE_SECONDS
-from effort_router.serving.access import CONVERSATION_HEADER, end_to_end, refusal, upstream_headers
+from effort_router.serving.access import CONVERSATION_HEADER, add_to_lists, end_to_end, refusal, upstream_headers
 from effort_router.serving.accounts import Entry
+from effort_router.serving.addresses import Address
+from effort_router.serving.call import Call
+from effort_router.serving.relay import UPSTREAM_ERRORS, Events, relay
+from effort_router.serving.setbacks import is_held_back
 from effort_router.serving.settings import MEGABYTE, PROXY_KEY, UPSTREAM_KEY, Settings, key_in
-from effort_router.serving.steering import MISSHAPEN, Call, Steering
+from effort_router.serving.steering import Steering
 
-ROUTED = {api.path: api for api in APIS.values()}
 CONNECT_SECONDS = 30
 SHUTDOWN_SECONDS = 30
-UPSTREAM_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 
 @asynccontextmanager
@@ -50,6 +53,13 @@ async def listening(listener: socket.socket, steering: Steering, settings: Setti
             await runner.cleanup()
 
 
+@dataclass(frozen=True)
+class _Incoming:
+    request: web.Request
+    address: Address
+    content: bytes  # aiohttp has unpacked it, if it came as gzip or zstd
+
+
 class _Proxy:
     def __init__(self, client: aiohttp.ClientSession, steering: Steering, settings: Settings) -> None:
         self._client = client
@@ -66,121 +76,122 @@ class _Proxy:
             return web.json_response(
                 {"status": "ok"} | ({} if refused else self._steering.accounts.counters() | memory)
             )
+        address = Address.of(request)
         if refused:
-            return self._refuse(*refused)
+            return self._refuse(address, *refused)
         if ".." in request.path.split("/"):
-            return self._refuse(400, "a path may not hold ..")
+            return self._refuse(address, 400, "a path may not hold ..")
         try:
             if (request.content_length or 0) > request.client_max_size:
                 raise web.HTTPRequestEntityTooLarge(request.client_max_size)
-            content = await request.read()
+            incoming = _Incoming(request, address, await request.read())
         except web.HTTPRequestEntityTooLarge:
-            return self._refuse(413, f"the body is larger than --max-body-mb {self._settings.max_body_mb:g}")
+            return self._refuse(address, 413, f"the body is larger than --max-body-mb {self._settings.max_body_mb:g}")
         except web.RequestPayloadError:
-            return self._refuse(400, "the body cannot be read")
+            return self._refuse(address, 400, "the body cannot be read")
 
-        api = ROUTED.get(request.path.removeprefix("/v1").rstrip("/")) if request.method == "POST" else None
-        body = decode(content) if api else None
         self._requests["in_flight"] += 1
         try:
-            if api and body and body.get("model") == self._settings.model:
-                return await self._route(request, Call(api, Entry(api.name), body), content)
-            return await self._pass_through(request, content)
+            call = self._call_in(incoming)
+            return await (self._route(incoming, call) if call else self._pass_through(incoming))
         finally:
             self._requests["in_flight"] -= 1
 
-    async def _pass_through(self, request: web.Request, content: bytes) -> web.StreamResponse:
+    def _call_in(self, incoming: _Incoming) -> Call | None:
+        """None unless the request is for the served model."""
+        api, deployment, served = incoming.address.api, incoming.address.deployment, self._settings.model
+        if api is None or (body := decode(incoming.content)) is None:
+            return None
+        for name in (body.get("model"), deployment):
+            if isinstance(name, str) and same_model(name, served):
+                body["model"] = name
+                return Call(api, Entry(api.name), asked=body, body=body)
+        self._steering.accounts.pass_over(deployment or body.get("model"), served)
+        return None
+
+    async def _pass_through(self, incoming: _Incoming) -> web.StreamResponse:
         self._requests["passed_through"] += 1
         try:
-            async with self._send(request, content) as reply:
+            async with self._send(incoming) as reply:
                 response = web.StreamResponse(status=reply.status, headers=end_to_end(reply.headers))
-                await _relay(request, reply, response, lambda chunk: None)
+                await relay(incoming.request, response, reply.content.readany)
                 return response
         except UPSTREAM_ERRORS as error:
-            return _no_answer(error)
+            return _no_answer(incoming.address, error)
 
-    async def _route(self, request: web.Request, call: Call, content: bytes) -> web.StreamResponse:
-        entry, asked, settled = call.entry, call.body, False
-
-        def settle(response: Body | None) -> None:
-            nonlocal settled
-            if not settled:
-                settled = True
-                self._steering.settle(call, response)
-
-        stream = call.api.stream(self._steering.accounts.log_text)
-
-        def watch(chunk: bytes) -> None:
-            with suppress(*MISSHAPEN):
-                stream.feed(chunk) if chunk else stream.end()
-            if stream.whole is not None:
-                settle(stream.whole)
-
+    async def _route(self, incoming: _Incoming, call: Call) -> web.StreamResponse:
         try:
-            await self._steering.prepare(call, request.headers.get(CONVERSATION_HEADER))
-            async with self._send(request, content if call.body is asked else encode(call.body)) as reply:
-                entry.status = reply.status
-                headers = end_to_end(reply.headers)
-                headers.update(entry.headers())
-                if reply.content_type == "text/event-stream":
-                    response = web.StreamResponse(status=reply.status, headers=headers)
-                    if await _relay(request, reply, response, watch) and not settled:
-                        entry.ending = "upstream_error"
-                    return response
-                whole = await reply.read()
-                settle(decode(whole) or {})
-                return web.Response(status=reply.status, headers=headers, body=whole)
+            await self._steering.prepare(call, incoming.request.headers.get(CONVERSATION_HEADER))
+            response = None
+            while response is None:  # each new try has one change of ours fewer
+                async with self._send(incoming, call) as reply:
+                    call.entry.status = reply.status
+                    is_stream = reply.content_type == "text/event-stream" and reply.ok
+                    response = await (self._stream(incoming, call, reply) if is_stream else self._whole(call, reply))
+            return response
         except UPSTREAM_ERRORS as error:
-            entry.status, entry.ending = 502, "upstream_error"
-            return _no_answer(error, entry.headers())
+            call.entry.status, call.entry.ending = 502, "upstream_error"
+            return _no_answer(incoming.address, error, call.entry.headers())
         finally:
-            settle(None)
+            self._steering.settle(call, None)
 
-    def _send(self, request: web.Request, content: bytes) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        path = request.rel_url.raw_path_qs
-        # The proxy's /v1 is the upstream's base. Routes beside it, like vLLM's /tokenize, keep their place.
-        if path.startswith("/v1/"):
-            url = self._upstream + path.removeprefix("/v1")
-        elif request.path.rstrip("/") in ROUTED:
-            url = self._upstream + path
-        else:
-            url = self._upstream.removesuffix("/v1") + path
-        headers = upstream_headers(request, self._key, self._upstream_key)
-        return self._client.request(
-            request.method, URL(url, encoded=True), headers=headers, data=content or None, allow_redirects=False
-        )
+    async def _whole(self, call: Call, reply: aiohttp.ClientResponse) -> web.Response | None:
+        """None if the call is to be sent again."""
+        content = await reply.read()
+        body = decode(content) or {}
+        if self._steering.tries_again(call, body):
+            return None
+        self._steering.settle(call, body)
+        return web.Response(status=reply.status, headers=_headers(reply, call), body=content)
 
-    def _refuse(self, status: int, message: str) -> web.Response:
+    async def _stream(
+        self, incoming: _Incoming, call: Call, reply: aiohttp.ClientResponse
+    ) -> web.StreamResponse | None:
+        """None if the call is to be sent again."""
+        stream = call.api.stream(self._steering.accounts.log_text)
+        events = Events(reply, stream, hides_usage=call.adds_usage)
+        if is_held_back(call):
+            await events.hold_until_answering()
+            if stream.whole is not None and not stream.answering and self._steering.tries_again(call, stream.whole):
+                return None
+
+        async def read() -> bytes:
+            piece = await events.read()
+            if stream.whole is not None:
+                self._steering.settle(call, stream.whole)
+            return piece
+
+        response = web.StreamResponse(status=reply.status, headers=_headers(reply, call))
+        if await relay(incoming.request, response, read) and not call.settled:
+            call.entry.ending = "upstream_error"
+        return response
+
+    def _send(
+        self, incoming: _Incoming, call: Call | None = None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        request, content, deployment = incoming.request, incoming.content, None
+        headers = upstream_headers(request, incoming.address, self._key, self._upstream_key)
+        if call and (body := call.to_send) is not call.asked:
+            content = encode(body)
+            deployment = None if body["model"] == call.asked["model"] else body["model"]
+            add_to_lists(headers, call.api.update_headers if call.entry.updated else {})
+        url = URL(incoming.address.url(self._upstream, deployment), encoded=True)
+        return self._client.request(request.method, url, headers=headers, data=content or None, allow_redirects=False)
+
+    def _refuse(self, address: Address, status: int, message: str) -> web.Response:
         self._requests["refused"] += 1
-        return _error(status, message)
+        return _error(address, status, message)
 
 
-async def _relay(
-    request: web.Request, reply: aiohttp.ClientResponse, response: web.StreamResponse, watch: Callable[[bytes], None]
-) -> bool:
-    """Copies the body piece by piece. `watch` sees each piece first, and b"" last. False if the caller has left."""
-    try:
-        await response.prepare(request)
-        while True:
-            try:
-                chunk = await reply.content.readany()
-            except UPSTREAM_ERRORS:
-                # Closing without the last chunk tells the caller that the reply is not whole.
-                if request.transport:
-                    request.transport.close()
-                return True
-            watch(chunk)
-            if not chunk:
-                return True
-            await response.write(chunk)
-    except ConnectionError:
-        return False
+def _headers(reply: aiohttp.ClientResponse, call: Call) -> CIMultiDict[str]:
+    headers = end_to_end(reply.headers)
+    headers.update(call.entry.headers())
+    return headers
 
 
-def _no_answer(error: Exception, headers: dict[str, str] | None = None) -> web.Response:
-    return _error(502, f"the upstream did not answer ({type(error).__name__})", headers)
+def _no_answer(address: Address, error: Exception, headers: dict[str, str] | None = None) -> web.Response:
+    return _error(address, 502, f"the upstream did not answer ({type(error).__name__})", headers)
 
 
-def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    error = {"message": f"effort-router: {message}", "type": "proxy_error", "param": None, "code": None}
-    return web.json_response({"error": error}, status=status, headers=headers)
+def _error(address: Address, status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    return web.json_response(address.dialect.error(f"effort-router: {message}"), status=status, headers=headers)

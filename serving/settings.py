@@ -45,7 +45,9 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     host: str
     port: int
     share: float = Field(ge=0, le=1)
+    point: str | None
     cost_weight: NonNegativeFloat | None
+    effort_updates: bool | None
     level: list[str] | None
     price: str | None
     router_url: BaseUrl | None

@@ -55,7 +55,8 @@ def eventually(condition):
 def test_chat_replies_arrive_byte_for_byte_and_only_the_effort_changes(proxy, upstream, stream):
     body = {"messages": ASK, "stream": stream, "seed": 2**70, "odd": ["\ud83d é", 0.1], "reasoning_effort": "high"}
     routed = proxy.post(body, authorization="Bearer k", x_custom="1")
-    assert sent(upstream) == {**body, "model": MODEL, "reasoning_effort": "low"}
+    usage = {"stream_options": {"include_usage": True}} if stream else {}
+    assert sent(upstream) == {**body, "model": MODEL, "reasoning_effort": "low", **usage}
     assert [upstream.seen[-1].headers[name] for name in ("authorization", "x-custom")] == ["Bearer k", "1"]
     direct = proxy.post(body, f"{upstream.url}/chat/completions")
     assert routed.content == direct.content
@@ -219,8 +220,8 @@ def test_the_log_has_arm_level_and_cost_and_text_only_when_asked(demo_run, upstr
         routed = proxy.health()["arms"]["routed"]
     lines = read_lines(log)
     assert [(x["arm"], x["level"], x["ending"]) for x in lines] == [("routed", "low", "answered")] * 5
-    assert [x["usd"] for x in lines] == [*[pytest.approx(USD)] * 4, None]
-    assert (routed["usd"], routed["unpriced"], routed["levels"]) == (pytest.approx(4 * USD), 1, {"low": 5})
+    assert [x["usd"] for x in lines] == [pytest.approx(USD)] * 5
+    assert (routed["usd"], routed["unpriced"], routed["levels"]) == (pytest.approx(5 * USD), 0, {"low": 5})
     assert lines[2]["response_id"] == response["id"] and all(x["router_usd"] > 0 for x in lines)
     assert stat.S_IMODE(log.stat().st_mode) == 0o600 and "SECRET" not in log.read_text()
     assert ("MARKER" in log.read_text()) == text
@@ -265,6 +266,7 @@ def test_the_router_can_be_on_a_server(demo_run, upstream):
         (["--upstream", "http://localhost:8100/v1", "--port", "8100"], "the proxy's own address"),
         (["--share", "50"], "share"),
         (["--share", "nan"], "share"),
+        (["--point", "likely", "--cost-weight", "1"], "not both"),
         (["--log-text"], "needs --log FILE"),
         (["--log", "gone/log.jsonl"], "No such file"),
         (["--level", "huge=high"], "NAME is one of low, medium, high"),

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import shutil
 from collections import Counter
 from dataclasses import replace
 
 import aiohttp
 import pytest
-from conftest import read_lines, serving
+from conftest import cli, read_lines, serving, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from proxy_stand_ins import MODEL, chat_events, echo, items_of, proxying, upstream_app
@@ -69,7 +70,7 @@ def test_the_proxy_decides_as_evaluation_does(demo_run, routing, decisions, form
     with serving(upstream_app(replay)) as url, proxying(demo_run[0], url, "--cost-weight", weight) as proxy:
         for seed in range(3):
             decisions.clear()
-            attempt = Attempt("task", "router", router.start_at(weight), seed)
+            attempt = Attempt("task", "router", router.start(routing.point_named(None, weight)), seed)
             episode, trajectory = asyncio.run(run_episode(attempt, HelpDesk(seed), Recording(), rules))
             evaluated = decisions[:]
             decisions.clear()
@@ -92,6 +93,20 @@ def test_the_proxy_decides_as_evaluation_does(demo_run, routing, decisions, form
                 for (cached, decision), (expected_cached, expected) in zip(served, evaluated, strict=True):
                     assert cached == expected_cached and decision.usage.usd == expected.usage.usd
                     assert decision.scores == pytest.approx(expected.scores, abs=1e-3)
+
+
+@pytest.mark.parametrize("point", ["safe", "likely", "thrifty"])
+def test_serve_and_route_take_a_point_by_its_name(demo_run, tmp_path, point):
+    levels = {"safe": "high", "likely": "medium", "thrifty": "low"}
+    folder = shutil.copytree(demo_run[0] / "router", tmp_path / "router")
+    saved = json.loads((folder / "routing.json").read_text())
+    saved["points"] = {name: {"level": level} for name, level in levels.items()}
+    (folder / "routing.json").write_text(json.dumps(saved))
+    body = {"messages": [{"role": "user", "content": "Hi"}]}
+    with serving(upstream_app()) as url, proxying(folder, url, "--point", point) as proxy:
+        assert proxy.post(body).headers["x-effort-level"] == levels[point]
+    routed = cli("route", folder, write_lines(tmp_path / "asks.jsonl", [body]), "--point", point)
+    assert json.loads(routed.stdout)["level"] == levels[point]
 
 
 def talk(proxy, conversations, steps, stream=False):
@@ -235,6 +250,9 @@ def test_a_level_keeps_the_callers_other_settings_and_outranks_their_effort():
         Levels([off, on], "m", 1, APIS["responses"]).at(1, body)["max_output_tokens"] == 900
         and json.dumps(body) == before
     )
+
+    responses = Levels([off, on], "m", 1, APIS["responses"])
+    assert [responses.find(responses.at(index, body)) for index in (0, 1)] == [0, 1]
 
     efforts = Levels([Level(name=x, params={"reasoning_effort": x}) for x in ("low", "high")], "m", 1, APIS["chat"])
     assert efforts.at(0, {"model": "m", "reasoning": {"effort": "high"}})["reasoning"] == {"effort": "low"}

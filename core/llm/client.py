@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from effort_router.core.config.models import Endpoint, Level
+from effort_router.core.errors import UserError
 from effort_router.core.messages import Body, Message, Tool
 from effort_router.core.wire import parse_reply
 from effort_router.core.wire.api import Reply
 from effort_router.core.wire.levels import effort_of
 from effort_router.core.wire.params import with_params
-from effort_router.core.wire.updates import with_updates
+from effort_router.core.wire.updates import NOT_WITH_TOOLS, with_updates
 
 Transport = Callable[[Body], Awaitable[Body]]
 
@@ -37,6 +38,8 @@ def request_body(endpoint: Endpoint, request: Request) -> Body:
     for params in (defaults, endpoint.params, level.params if level else {}, request.params):
         body = with_params(body, endpoint.speaks.named(params))
     if level and request.earlier:
+        if request.tools and not endpoint.speaks.updates_in_tool_loop:
+            raise UserError(f"{NOT_WITH_TOOLS}, and these tasks have tools; set backbone.effort_updates=false")
         efforts = [effort_of(each.params) or "" for each in (*request.earlier, level)]
         body = with_updates(endpoint.speaks, body, efforts)
     return body

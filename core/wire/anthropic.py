@@ -2,32 +2,34 @@
 
 from collections import defaultdict
 from itertools import takewhile
+from typing import ClassVar
 
 from effort_router.core.messages import Body, Message, Tool, text_of
 from effort_router.core.wire.api import NATIVE, Api, Item, without
 from effort_router.core.wire.blocks import API, THINKING_BLOCKS, messages_of, sent_of, turn_of
 from effort_router.core.wire.bodies import decode
 from effort_router.core.wire.events import Stream
-from effort_router.core.wire.params import value_at, with_params
+from effort_router.core.wire.params import value_at, with_params, with_value
 from effort_router.core.wire.tools import is_anthropics
 
-VERSION = "2023-06-01"
-UPDATES_BETA = "mid-conversation-output-config-2026-07-01"
+VERSION = "2026-10-21"
 ENDINGS = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
 CHOICES = {"auto": "auto", "none": "none", "required": "any"}  # Chat's, and this API's
+NO_SUCH_PARAMS = ("store", "verbosity")  # which the pipeline sets, and which would be refused
 # Each kind of delta in a stream: the field that holds its piece, which its block has too.
 PIECES = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 
 
 class Messages(Api):
     name, title, path = API, "Anthropic Messages", "/messages"
+    update_headers: ClassVar = {"anthropic-beta": "mid-conversation-output-config-2026-07-01"}
 
     def key_headers(self, key: str) -> dict[str, str]:
         return {"x-api-key": key}
 
     def headers(self, request: Body) -> dict[str, str]:
         has_update = any("output_config" in message for message in request["messages"])
-        return {"anthropic-version": VERSION} | ({"anthropic-beta": UPDATES_BETA} if has_update else {})
+        return {"anthropic-version": VERSION} | (self.update_headers if has_update else {})
 
     def error(self, message: str) -> Body:
         return {"type": "error", "error": {"type": "proxy_error", "message": message}}
@@ -44,7 +46,7 @@ class Messages(Api):
         return "function" in tool or is_anthropics(tool)
 
     def named(self, params: Body) -> Body:
-        ours = dict(params)
+        ours = {key: value for key, value in params.items() if key not in NO_SUCH_PARAMS}
         theirs: Body = {}
         if "reasoning_effort" in ours:
             effort = ours.pop("reasoning_effort")
@@ -59,7 +61,6 @@ class Messages(Api):
             del ours["response_format"]
         if "tool_choice" in ours or "parallel_tool_calls" in ours:
             theirs["tool_choice"] = _choice(ours.pop("tool_choice", None), ours.pop("parallel_tool_calls", None))
-        ours.pop("verbosity", None)
         nulls = {key: None for key, value in ours.items() if value is None}
         return with_params(theirs, ours) | nulls
 
@@ -101,6 +102,11 @@ class Messages(Api):
 
     def stream(self, keep_text: bool) -> Stream:
         return _MessagesStream(keep_text)
+
+    def thinking_as_in(self, asked: Body, request: Body) -> Body:
+        """A caller who asks for no thinking may well take the reply's first block for its text."""
+        is_expected = value_at(asked, ("thinking", "type")) in ("adaptive", "enabled")
+        return request if is_expected else with_value(request, ("thinking",), asked.get("thinking"))
 
     def takes_updates(self, request: Body) -> bool:
         return True

@@ -4,11 +4,12 @@ A message in that form has a few more keys, for what the form cannot say and a l
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from effort_router.core.ledger import Counts
-from effort_router.core.messages import Body, Message, Tool
+from effort_router.core.messages import Body, Message, Tool, text_of
 from effort_router.core.wire.events import Stream
 from effort_router.core.wire.harmony import without_markers
 from effort_router.core.wire.usage import counts_of
@@ -53,7 +54,7 @@ class Api(ABC):
         return {"Authorization": f"Bearer {key}"}
 
     def headers(self, request: Body) -> dict[str, str]:
-        """Those that this request needs besides its key. Each holds a list, with commas."""
+        """Those that this request needs besides its key."""
         return {}
 
     def error(self, message: str) -> Body:
@@ -92,6 +93,10 @@ class Api(ABC):
     def stream(self, keep_text: bool) -> Stream:
         """A reader of one streamed reply. Without `keep_text` it may skip what was said."""
 
+    def thinking_as_in(self, asked: Body, request: Body) -> Body:
+        """`request`, without thinking that its effort has turned on and that the caller would not expect to see."""
+        return request
+
     def asking_for_usage(self, request: Body) -> Body | None:
         """The request with usage asked for, if its reply would have none."""
         return None
@@ -114,6 +119,7 @@ class Api(ABC):
 
     conversation_key: ClassVar[str] = "messages"
     updates_in_tool_loop: ClassVar[bool] = False
+    update_headers: ClassVar[dict[str, str]] = {}  # each is an entry of a list with commas
 
     def takes_updates(self, request: Body) -> bool:
         return False
@@ -148,6 +154,14 @@ def keeping(message: Message, api: str, items: list[Item], rebuilt: list[Item]) 
 def kept(message: Message, api: str) -> list[Item] | None:
     native = message.get(NATIVE)
     return native["items"] if native and native["api"] == api else None
+
+
+def chat_content(content: str | list[Item] | None, chat_part: Callable[[Item], Item]) -> str | list[Item]:
+    """One string where every part is text."""
+    if not isinstance(content, list):
+        return content or ""
+    parts = [chat_part(part) for part in content]
+    return text_of({"content": parts}) if all(part["type"] == "text" for part in parts) else parts
 
 
 def without(item: Item, *keys: str) -> Item:

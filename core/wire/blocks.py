@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from effort_router.core.messages import Message, calls_of, text_of, tool_call
-from effort_router.core.wire.api import THINKING, UPDATE, Item, keeping, kept, without
+from effort_router.core.wire.api import THINKING, UPDATE, Item, chat_content, keeping, kept, without
 from effort_router.core.wire.bodies import decode
 
 API = "messages"
@@ -26,7 +26,7 @@ def messages_of(sent: list[Item], system: str | list[Item] | None = None) -> lis
             blocks = [without(block, "cache_control") for block in content]
             messages += [_result(block) for block in blocks if block["type"] == "tool_result"]
             if said := [block for block in blocks if block["type"] != "tool_result"]:
-                messages.append({"role": message["role"], "content": _chat_content(said)})
+                messages.append({"role": message["role"], "content": chat_content(said, _chat_part)})
     return messages
 
 
@@ -50,15 +50,12 @@ def turn_of(content: list[Item]) -> Message:
 
 
 def _result(block: Item) -> Message:
-    message = {"role": "tool", "tool_call_id": block["tool_use_id"], "content": _chat_content(block.get("content"))}
+    message = {
+        "role": "tool",
+        "tool_call_id": block["tool_use_id"],
+        "content": chat_content(block.get("content"), _chat_part),
+    }
     return keeping(message, API, [block], []) if block.get("is_error") or "toolset_name" in block else message
-
-
-def _chat_content(content: str | list[Item] | None) -> str | list[Item]:
-    if not isinstance(content, list):
-        return content or ""
-    parts = [_chat_part(block) for block in content]
-    return text_of({"content": parts}) if all(part["type"] == "text" for part in parts) else parts
 
 
 def _chat_part(block: Item) -> Item:

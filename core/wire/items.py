@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from effort_router.core.messages import Message, calls_of, custom_call, text_of, tool_call
-from effort_router.core.wire.api import REASONING, UPDATE, Item, keeping, kept, without
+from effort_router.core.wire.api import REASONING, UPDATE, Item, chat_content, keeping, kept, without
 
 API = "responses"
 # Tools that the agent runs itself, besides functions. Those that the server runs are part of the model's turn.
@@ -48,7 +48,7 @@ def _turn(items: list[Item]) -> Message:
     for item in items:
         kind = kind_of(item)
         if kind == "message":
-            text = text_of({"content": _chat_content(item["content"])})
+            text = text_of({"content": chat_content(item["content"], _chat_part)})
             turn["content"] = "\n".join(filter(None, [turn["content"], text]))
             if text:
                 plain.append(without({"role": "assistant", "content": text, "phase": item.get("phase")}))
@@ -76,11 +76,11 @@ def _call(item: Item) -> Item:
 def _given(item: Item) -> Message:
     kind = kind_of(item)
     if kind == "message":
-        message = {"role": item["role"], "content": _chat_content(item["content"])}
+        message = {"role": item["role"], "content": chat_content(item["content"], _chat_part)}
         return message if isinstance(message["content"], str) else keeping(message, API, [item], _items(message))
     if _is_result(item):
         call_id = item.get("call_id") or item["id"]
-        message = {"role": "tool", "tool_call_id": call_id, "content": _chat_content(_output_of(item))}
+        message = {"role": "tool", "tool_call_id": call_id, "content": chat_content(_output_of(item), _chat_part)}
         return message if kind == "function_call_output" else keeping(message, API, [without(item)], [])
     message = {"role": "developer", "content": ""}
     if kind == "configuration_update" and (effort := (item.get("reasoning") or {}).get("effort")):
@@ -98,13 +98,6 @@ def _output_of(result: Item) -> str | list[Item] | None:
     if result["type"] == "computer_call_output":
         return "[screenshot]"
     return output or result.get("status") if result["type"] == "apply_patch_call_output" else output
-
-
-def _chat_content(content: str | list[Item] | None) -> str | list[Item]:
-    if not isinstance(content, list):
-        return content or ""
-    parts = [_chat_part(part) for part in content]
-    return text_of({"content": parts}) if all(part["type"] == "text" for part in parts) else parts
 
 
 def _chat_part(part: Item) -> Item:

@@ -8,9 +8,10 @@ from effort_router.core.wire import APIS
 from effort_router.core.wire.api import NATIVE, UPDATE, Api
 from effort_router.core.wire.params import value_at
 from effort_router.core.wire.tools import REMOTE_TYPES
+from effort_router.core.wire.updates import NOT_WITH_TOOLS
 
 if TYPE_CHECKING:
-    from effort_router.core.config.models import Endpoint
+    from effort_router.core.config.models import BackboneConfig
 
 # These take a temperature, and in Chat tools, only at effort `none`.
 RECENT_GPT = re.compile(r"gpt-(5\.[4-9]|[6-9])")
@@ -22,9 +23,11 @@ OWN_PARTS = {
 }
 
 
-def unreplayable(messages: list[Message], tools: list[Tool], params: Body, endpoint: "Endpoint") -> str | None:
+def unreplayable(messages: list[Message], tools: list[Tool], params: Body, endpoint: "BackboneConfig") -> str | None:
     """Why the endpoint cannot be sent what the agent sent, and what to do. It reads on from "N conversations"."""
     api = endpoint.speaks
+    if tools and endpoint.effort_updates and not api.updates_in_tool_loop:
+        return f"have tools, and {NOT_WITH_TOOLS}; set backbone.effort_updates=false"
     for tool in tools:
         if tool["type"] in REMOTE_TYPES:
             return "give the model an MCP server, on which every replayed sample would really act"

@@ -47,6 +47,8 @@ def chat_tool(tool: Tool) -> Tool:
     if kind == "function":
         function = tool.get("function") or tool
         function = {"parameters": function.get("input_schema")} | function
+        if not function["name"]:
+            raise ValueError("a tool has no name")
         kept = ("description", "parameters", "strict", "defer_loading")
         schema = {key: function[key] for key in kept if function.get(key)}
         return {"type": "function", "function": {"name": function["name"], **schema}}

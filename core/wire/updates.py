@@ -15,6 +15,8 @@ from effort_router.core.wire.params import with_params
 if TYPE_CHECKING:
     from effort_router.core.config.models import Level
 
+NOT_WITH_TOOLS = "in this API an update cannot change the effort inside a tool loop"
+
 
 def why_no_updates(api: Api, levels: Sequence["Level"]) -> str | None:
     """Why these levels cannot be set by updates in this API, if they cannot."""
@@ -36,7 +38,7 @@ def can_update(api: Api, messages: list[Message]) -> bool:
 
 def with_updates(api: Api, request: Body, efforts: Sequence[str]) -> Body:
     """`request`, in which the model's latest turns were at `efforts`, with the coming turn's last."""
-    request = with_params(request, api.named({"reasoning_effort": efforts[0]}))
+    request = api.thinking_as_in(request, with_params(request, api.named({"reasoning_effort": efforts[0]})))
     given = request[api.conversation_key]
     conversation = [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
     places = api.update_places({**request, api.conversation_key: conversation})

@@ -3,64 +3,30 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
-from typing import Literal
 
 from effort_router.core.config import Config
 from effort_router.core.config.models import Endpoint
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.llm.budget import LEAST_OUTPUT_TOKENS, LIMITS, OverBudget
+from effort_router.core.llm.budget import LEAST_OUTPUT_TOKENS, OverBudget
 from effort_router.core.llm.client import Request
 from effort_router.core.progress import together
 from effort_router.core.wire.api import Reply
+from effort_router.core.wire.updates import why_no_updates
 from effort_router.data_pipeline.preflight.effect import Signs, lookalikes, mean_lengths, no_effect
+from effort_router.data_pipeline.preflight.probes import MOST_TOKENS, PUZZLES, TOOL, Finding, asking, limited, puzzle
+from effort_router.data_pipeline.preflight.updates import check_updates
 from effort_router.envs.suite import rules_of
 from effort_router.experiment.models import RunModels
 from effort_router.experiment.run_dir import RunDir
-
-PUZZLES = 6
-MOST_TOKENS = 4096
-TOOL = {
-    "type": "function",
-    "function": {
-        "name": "read_meter",
-        "description": "Read a meter.",
-        "parameters": {"type": "object", "properties": {"meter": {"type": "integer"}}, "required": ["meter"]},
-    },
-}
-
-
-@dataclass(frozen=True)
-class Finding:
-    status: Literal["ok", "note", "problem"]
-    text: str
-
-
-def _asking(text: str) -> list[dict[str, str]]:
-    return [{"role": "user", "content": text}]
-
-
-def _puzzle(rng: random.Random) -> str:
-    first, second, third = rng.sample([3, 4, 5, 6, 7, 9, 11], 3)
-    return (
-        f"How many whole numbers from 1 to {rng.randint(300, 900)} are multiples of {first} or of {second}, "
-        f"but not of {third}? Give only the number."
-    )
-
-
-def _limited(endpoint: Endpoint, tokens: int) -> dict[str, int]:
-    """Request parameters for a lower limit, under whichever names this endpoint is sent."""
-    limits = {"max_completion_tokens": endpoint.max_output_tokens} | endpoint.params
-    return {name: min(limits[name], tokens) for name in LIMITS if limits.get(name)}
 
 
 async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]:
     backbone, rules = config.backbone, rules_of(config)
     rng = random.Random(0 if backbone.in_process else None)  # new requests, which no cache can answer
-    puzzles = [(_asking(_puzzle(rng)), rng.getrandbits(31)) for _ in range(PUZZLES)]
+    puzzles = [(asking(puzzle(rng)), rng.getrandbits(31)) for _ in range(PUZZLES)]
     replies: dict[str, list[Reply]] = {}
     for level in rules.levels:
-        requests = [Request(*puzzle, level, params=_limited(backbone, MOST_TOKENS)) for puzzle in puzzles]
+        requests = [Request(*each, level, params=limited(backbone, MOST_TOKENS)) for each in puzzles]
         replies[level.name] = await together(map(models.backbone.complete, requests))
     where = "the simulator" if backbone.in_process else f"{backbone.model} at {backbone.url}"
     yield Finding("ok", f"{where} answers at every level, and reports output tokens")
@@ -82,8 +48,8 @@ async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]
         for first, second in lookalikes(rules, signs):
             yield Finding("note", f"{first} and {second} could not be told apart; one of them may do")
 
-    long = _asking("Count from 1 to 200.")
-    limit = _limited(backbone, LEAST_OUTPUT_TOKENS)
+    long = asking("Count from 1 to 200.")
+    limit = limited(backbone, LEAST_OUTPUT_TOKENS)
     reply = await models.backbone.complete(Request(long, rng.getrandbits(31), rules.levels[0], params=limit))
     if (reply.counts.output or 0) > 2 * LEAST_OUTPUT_TOKENS:
         yield Finding(
@@ -91,18 +57,23 @@ async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]
         )
 
     if config.env.source.uses_tools:
-        ask, limit = _asking("Read meter 7 with the tool."), _limited(backbone, MOST_TOKENS)
+        ask, limit = asking("Read meter 7 with the tool."), limited(backbone, MOST_TOKENS)
         reply = await models.backbone.complete(Request(ask, rng.getrandbits(31), rules.levels[-1], [TOOL], limit))
         if reply.message.get("tool_calls"):
             yield Finding("ok", "it calls tools")
         else:
             yield Finding("note", "it accepts tools, but did not call one when asked to")
 
+    reports_cache = any(reply.counts.cached is not None for reply in every)
+    could_help = reports_cache and not reason and not why_no_updates(backbone.speaks, rules.levels)
+    if backbone.effort_updates or could_help:
+        yield await check_updates(config, rules, models.backbone)
+
 
 async def _other(role: str, endpoint: Endpoint, models: RunModels) -> AsyncIterator[Finding]:
     number = random.getrandbits(31)
     if role != "judge":
-        await models.connect(endpoint).complete(Request(_asking("Reply with OK."), number))
+        await models.connect(endpoint).complete(Request(asking("Reply with OK."), number))
         yield Finding("ok", f"{endpoint.model} at {endpoint.url} answers")
         return
     said = f"Parcel {number} left today."
@@ -121,6 +92,8 @@ def examine(config: Config, show: Callable[[str, Finding], None]) -> bool:
 
     async def check() -> bool:
         healthy = True
+        for line in config.retirements:
+            show("models", Finding("note", line))
         try:
             for role, endpoint in config.endpoints.items():
                 try:

@@ -90,9 +90,6 @@ class LearnedRouter(Generic[R]):
         """A router for one conversation, for the episode loop."""
         return Session(self.reader, self.encoder, self.routing, point or self.routing.operating_point, exploration)
 
-    def start_at(self, cost_weight: float | None) -> Session:
-        return self.start(self.routing.point_named(None, cost_weight))
-
 
 def _checked(conversations: Sequence[list[Message]]) -> Sequence[list[Message]]:
     for index, messages in enumerate(conversations):

@@ -105,10 +105,9 @@ class Routing:
         return charges
 
 
-def limits_of(routing: Routing, point: OperatingPoint | float | None) -> list[str]:
+def limits_of(routing: Routing, point: OperatingPoint) -> list[str]:
     """What someone who is about to use this router should know."""
     limits = ["This router was trained against the simulated backbone."] if routing.simulated else []
-    point = point if isinstance(point, OperatingPoint) else routing.point_named(None, point)
     if point.level:
         limits.append(f"This router's operating point is always-{point.level}; its run's report says why. See --point.")
     return limits

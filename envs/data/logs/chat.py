@@ -28,6 +28,7 @@ def clean_messages(logged: list[Message]) -> list[Message]:
     uses: Counter[str] = Counter()
     waiting: list[tuple[str | None, str]] = []  # the last turn's unanswered calls: their ids in the log, and ours
     keep_ids = any(NATIVE in message for message in logged)  # an API's own items name them too
+    first_turn = next((at for at, message in enumerate(logged) if message["role"] == "assistant"), 0)
     for number, message in enumerate(logged, start=1):
         role = str(message["role"]).strip().lower().replace("function", "tool")
         if role not in ROLES:
@@ -35,9 +36,11 @@ def clean_messages(logged: list[Message]) -> list[Message]:
         content = _content(message.get("content"), role)
         native = {NATIVE: message[NATIVE]} if message.get(NATIVE) else {}
         if role == "tool":
+            named = message.get("tool_call_id") or message.get("id")
+            if not waiting and number <= first_turn:  # a sliding window has cut its call off
+                waiting.append((named, str(named or "call")))
             if not waiting:
                 raise ValueError(f"message {number} is a tool's result, but no call is waiting for one")
-            named = message.get("tool_call_id") or message.get("id")
             _, ours = waiting.pop(next((at for at, (theirs, _) in enumerate(waiting) if theirs == named), 0))
             messages.append({"role": role, "tool_call_id": ours, "content": content or "", **native})
         elif role == "assistant":
