@@ -50,7 +50,7 @@ def _before_any_command(
 def route(
     checkpoint: Checkpoint,
     file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line.')],
-    why: Annotated[bool, typer.Option("--why", help="Add the router's rationale.")] = False,
+    why: Annotated[bool, typer.Option("--why", help="Add the figures that chose the level.")] = False,
     point: Point = None,
     cost_weight: CostWeight = None,
 ) -> None:

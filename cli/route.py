@@ -1,6 +1,7 @@
 """`effort-router route`: a level for each conversation of a file."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 from effort_router.core.files import read_jsonl
@@ -19,6 +20,6 @@ def route_file(checkpoint: str, file: Path, why: bool, cost_weight: float | None
     for limit in limits_of(router.routing, chosen):
         note(limit)
     for start in range(0, len(conversations), LINES_AT_ONCE):
-        for decision, rationale in router.decide_many(conversations[start : start + LINES_AT_ONCE], chosen, why):
-            extra = {"rationale": rationale} if why else {}
+        for decision, reasons in router.decide_many(conversations[start : start + LINES_AT_ONCE], chosen, why):
+            extra = {"rationale": str(reasons), "why": asdict(reasons)} if reasons else {}
             print(json.dumps({"level": decision.level, "scores": decision.scores, **extra}))

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -15,6 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from effort_router.core.errors import UserError
 from effort_router.routers import load_router
+from effort_router.routers.learned.routing import OperatingPoint
 from effort_router.routers.learned.view import View
 
 MAIN = "from effort_router.cli.main import app; app()"
@@ -110,6 +112,27 @@ def test_a_recorded_run_learns_routes_and_keeps_markup_as_text(small, recorded_f
     assert dear in plot.itertext()
 
 
+def test_the_figures_of_an_explanation_give_its_level(demo_run):
+    router = load_router(demo_run[0] / "router")
+    chosen = set()
+    for weight in (0, 30, 300, 1e6):
+        [(decision, why)] = router.decide_many([MESSAGES], OperatingPoint(weight), why=True)
+        values = {
+            name: why.step_weight * each.success - weight * (each.usd + each.switching_usd)
+            for name, each in why.levels.items()
+        }
+        assert values == pytest.approx({name: each.value for name, each in why.levels.items()}, rel=1e-4)
+        assert decision.level == why.level == max(values, key=values.get)
+        chosen.add(why.level)
+    assert len(chosen) > 1
+
+    [(decision, why)] = router.decide_many([MESSAGES], OperatingPoint(level="medium"), why=True)
+    assert decision.level == "medium" and str(why).startswith("medium, because")
+    assert "wrote" not in str(why)  # it has lost layers
+    router.routing = replace(router.routing, fluent=True)
+    assert "The router wrote" in router.explain([MESSAGES])[0]
+
+
 def test_route_agrees_with_python_and_with_plain_transformers(demo_run, tmp_path):
     folder, _ = demo_run
     line = json.loads(
@@ -121,11 +144,9 @@ def test_route_agrees_with_python_and_with_plain_transformers(demo_run, tmp_path
         return router.route(MESSAGES)
 
     decision = asyncio.run(inside_an_event_loop())
-    assert line == {
-        "level": decision.level,
-        "scores": pytest.approx(decision.scores, abs=0.02),
-        "rationale": router.explain([MESSAGES])[0],
-    }
+    assert (line["level"], line["scores"]) == (decision.level, pytest.approx(decision.scores, abs=0.02))
+    assert line["rationale"].startswith(decision.level) and router.explain([MESSAGES])[0].startswith(decision.level)
+    assert (line["why"]["level"], line["why"]["point"], line["why"]["written"]) == (decision.level, "safe", None)
 
     ids = View(router.routing.view, router.encoder).extend(MESSAGES)
     logits = AutoModelForCausalLM.from_pretrained(folder / "router")(torch.tensor([ids])).logits[0, -1]

@@ -133,6 +133,7 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
         offsets=[0.0] * len(model.token_ids),
         cost_weights=[objective.cost_weight],
         operating_point=OperatingPoint(objective.cost_weight),
+        fluent=router.layers is None and config.sft.epochs > 0,
     )
 
 

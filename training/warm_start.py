@@ -94,7 +94,7 @@ class WarmStart:
     def on_every_task(self) -> tuple[Routing, CrossFit]:
         """Sets the model's read-out. The cross-fit has a logit wherever the router would have one."""
         readout = self._best.readout
-        routing = self._set(readout)
+        routing = replace(self._set(readout), fluent=False)
         scales, offsets = np.array(routing.scales), np.array(routing.offsets)
         keys = [
             key_of(self._fold_of[example.task_id], example.row.seen_at(mark))

@@ -9,13 +9,13 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from effort_router.core.episode import Decision
-from effort_router.core.errors import UserError
 from effort_router.core.files import parse
 from effort_router.core.messages import Conversation, Message
 from effort_router.core.progress import map_concurrently
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Reader, Reads
 from effort_router.routers.learned.encoder import Encoder
+from effort_router.routers.learned.explanation import Explanation, explanation_of
 from effort_router.routers.learned.routing import OperatingPoint, Routing
 from effort_router.routers.learned.session import Exploration, Session
 from effort_router.routers.learned.view import DECISION_CUE, MORE_CUE
@@ -68,21 +68,24 @@ class LearnedRouter(Generic[R]):
     def explain(
         self, conversations: Sequence[list[Message]], cost_weight: float | None = None, point: str | None = None
     ) -> list[str]:
-        """The router's rationale for each conversation's level. It is decoded only when asked for."""
+        """For each conversation, the figures that chose its level, and the router's own words if it can write."""
         chosen = self.routing.point_named(point, cost_weight)
-        return [text or "" for _, text in self.decide_many(_checked(conversations), chosen, why=True)]
+        return [str(why) for _, why in self.decide_many(_checked(conversations), chosen, why=True)]
 
     def decide_many(
         self, conversations: Sequence[list[Message]], point: OperatingPoint | None = None, why: bool = False
-    ) -> list[tuple[Decision, str | None]]:
-        """For conversations that are already checked: each one's decision, and with `why` its rationale."""
-        if why and not self.routing.rationale.is_written:
-            raise UserError("this router was trained with router.rationale=none, so it cannot say why")
+    ) -> list[tuple[Decision, Explanation | None]]:
+        """For conversations that are already checked: each one's decision, and with `why` its explanation."""
+        routing, chosen = self.routing, point or self.routing.operating_point
+        can_write = routing.rationale.is_written and routing.fluent
 
-        async def decide(messages: list[Message]) -> tuple[Decision, str | None]:
-            session = self.start(point)
+        async def decide(messages: list[Message]) -> tuple[Decision, Explanation | None]:
+            session = self.start(chosen)
             decision = await session.decide(messages, ())
-            return decision, await session.why(decision.level) if why else None
+            if not why:
+                return decision, None
+            written = await session.rationale(decision.level) if can_write else None
+            return decision, explanation_of(session.choices[-1], routing, chosen, written)
 
         return self._thread.submit(asyncio.run, map_concurrently(decide, conversations, CONVERSATIONS, None)).result()
 

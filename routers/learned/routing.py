@@ -56,6 +56,7 @@ class Routing:
     points: dict[str, OperatingPoint] = field(default_factory=dict)  # by name, once evaluation has chosen them
     shared_text: list[int] = field(default_factory=list)  # checksums of what the view leaves out
     clipped: dict[str, float] = field(default_factory=dict)  # the share of training requests and observations
+    fluent: bool = True  # False where the base lost layers or was never trained to write, so its text is nonsense
 
     def point_named(self, name: str | None, cost_weight: float | None = None) -> OperatingPoint:
         """The point that a user asks for by its name or its cost weight, or else the default."""
@@ -72,6 +73,9 @@ class Routing:
         if name not in self.points:
             raise UserError(f"this checkpoint has no {name} point; `effort-router eval` chooses the points of router/")
         return self.points[name]
+
+    def cost_weight_at(self, point: OperatingPoint) -> float:
+        return self.objective.cost_weight if point.cost_weight is None else point.cost_weight
 
     @property
     def predicts(self) -> Target:

@@ -46,7 +46,7 @@ class Session:
     ) -> None:
         self._reader, self._encoder, self._routing = reader, encoder, routing
         self._level = point.level
-        self._weight = routing.objective.cost_weight if point.cost_weight is None else point.cost_weight
+        self._weight = routing.cost_weight_at(point)
         self._exploration = exploration
         self._view = View(routing.view, encoder)
         self._owner = object()
@@ -92,7 +92,7 @@ class Session:
             alike &= values.argmax(1) == choice.option
         return alike
 
-    async def why(self, level: str) -> str:
+    async def rationale(self, level: str) -> str:
         """The rationale of the last decision, which was for `level`."""
         choice = self.choices[-1]
         branch = choice.branch if choice.branch and choice.branch.text else (await self._write(choice.ids, level))[0]

@@ -30,6 +30,10 @@ class Target(ABC):
     def taught_level(self, step: Step, objective: Objective) -> str | None:
         """None where the step teaches nothing."""
 
+    def success(self, outputs: np.ndarray, objective: Objective) -> list[float | None]:
+        """Each level's chance of getting one step right, if that is predicted."""
+        return [None] * len(objective.step_usd)
+
     @abstractmethod
     def step_usd(self, outputs: Array, objective: Objective, xp: Any) -> Array:
         """Each level's predicted cost of this step."""
@@ -67,14 +71,20 @@ class Utility(Target):
     def taught_level(self, step: Step, objective: Objective) -> str | None:
         return list(step.evidence)[int(np.argmax(objective.utilities(step)))]
 
+    def success(self, outputs: np.ndarray, objective: Objective) -> list[float | None]:
+        return self._match_rates(outputs, objective, np).tolist()
+
+    def _match_rates(self, outputs: Array, objective: Objective, xp: Any) -> Array:
+        log_odds = outputs[..., : len(objective.step_usd)]
+        return (1 + xp.tanh(log_odds / 2)) / 2  # the sigmoid, which numpy lacks
+
     def step_usd(self, outputs: Array, objective: Objective, xp: Any) -> Array:
         log_ratios = outputs[..., len(objective.step_usd) : -1]
         return like(outputs, objective.step_usd, xp) * xp.exp(log_ratios.clip(max=20))
 
     def worth(self, outputs: Array, objective: Objective, cost_weight: Array, xp: Any) -> Array:
-        log_odds = outputs[..., : len(objective.step_usd)]
-        match_rate = (1 + xp.tanh(log_odds / 2)) / 2  # the sigmoid, which numpy lacks
-        return objective.step_weight * match_rate - cost_weight * self.step_usd(outputs, objective, xp)
+        match_rates = self._match_rates(outputs, objective, xp)
+        return objective.step_weight * match_rates - cost_weight * self.step_usd(outputs, objective, xp)
 
     def scores(self, worth: np.ndarray) -> np.ndarray:
         return worth
