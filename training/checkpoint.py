@@ -25,18 +25,21 @@ def finish_stage(
     tokenizer: PreTrainedTokenizerBase,
     routing: Routing,
     metrics: list[dict[str, float]],
+    fits_labels: bool = True,
 ) -> None:
+    """Without `fits_labels` the scores stay as trained, and only the range of cost weights is found again."""
     if not is_main_process():
         return
-    if routing.predicts.is_priced or experiment.config.router.cost_range:
+    refits = fits_labels and routing.predicts.is_priced
+    if refits or experiment.config.router.cost_range:
         router = LearnedRouter.in_process(copy.deepcopy(model), tokenizer, routing, process_state().device)
-        routing = _recalibrated(experiment, router, f"{stage.upper()}: calibration")
+        routing = _recalibrated(experiment, router, refits, f"{stage.upper()}: calibration")
     save_checkpoint(experiment.dir.checkpoints[stage], model, tokenizer, routing)
     write_jsonl(experiment.dir.metrics[stage], metrics)
     forget(experiment)
 
 
-def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> Routing:
+def _recalibrated(experiment: Experiment, router: LearnedRouter, refits: bool, title: str) -> Routing:
     routing, episodes = router.routing, read_labelled(experiment).episodes
     # Where no validation task has a reference trajectory, training steps are all there is.
     held_out = episodes["validation"] or episodes["train"]
@@ -52,7 +55,7 @@ def _recalibrated(experiment: Experiment, router: LearnedRouter, title: str) -> 
         return np.array([routing.predicts.wanted(step, routing.objective) for each in episodes for step in each.steps])
 
     logits = np.concatenate(experiment.map(logits_of, held_out, title))
-    if routing.predicts.is_priced:
+    if refits:
         routing = recalibrate(routing, logits, targets(held_out), targets(episodes["train"] + episodes["validation"]))
     if experiment.config.router.cost_range:
         routing = with_cost_range(routing, logits)

@@ -38,7 +38,7 @@ from effort_router.training.checkpoint import finish_stage
 from effort_router.training.launch import launch
 from effort_router.training.learning import learner, plain_weights
 from effort_router.training.reward import advantages
-from effort_router.training.rollouts import Actor, Rollout, temperature_of
+from effort_router.training.rollouts import Actor, Rollout, replays, temperature_of
 from effort_router.training.task_filter import kept_tasks
 from effort_router.training.trainer import MicroBatches, fit, in_bfloat16, per_process, trainer_arguments
 from effort_router.training.trl_private import GrpoHooks
@@ -158,7 +158,9 @@ def train_grpo(experiment: Experiment) -> None:
     metrics = fit(RouterGRPOTrainer(experiment, model, tokenizer, routing), model, "GRPO")
     if crashed := sum(step["crashed"] for step in metrics):
         note(f"{crashed:,.0f} of GRPO's episodes crashed and were left out.")
-    finish_stage(experiment, "grpo", model, tokenizer, routing, metrics)
+    # Live episodes show which misses an agent recovers from. Fitting the scores to the labels again would undo that.
+    fits_labels = replays(experiment) or routing.objective.mean_steps == 1
+    finish_stage(experiment, "grpo", model, tokenizer, routing, metrics, fits_labels)
 
 
 if __name__ == "__main__":

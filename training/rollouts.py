@@ -37,6 +37,10 @@ def temperature_of(config: Config) -> float:
     return config.grpo.temperature or TARGETS[config.objective.target].temperature
 
 
+def replays(experiment: Experiment) -> bool:
+    return experiment.config.grpo.rollouts == "replay" or experiment.suite.measures == "agreement"
+
+
 class Actor:
     """The router that plays. It has its own copy of the weights, which `load_weights` brings up to date."""
 
@@ -50,7 +54,7 @@ class Actor:
     ) -> None:
         config = experiment.config
         self._experiment, self._routing = experiment, routing
-        self._replays = config.grpo.rollouts == "replay" or experiment.suite.measures == "agreement"
+        self._replays = replays(experiment)
         self._router: LearnedRouter[Any]
         if config.grpo.vllm:
             reader = VllmReader(config.grpo.vllm, copy.deepcopy(model), tokenizer, routing, accelerator)
