@@ -75,6 +75,7 @@ class Suite(ABC):
     matching: dict[str, ToolRule] = field(default_factory=dict)  # the defaults of `label.tools`
     references: list[Trajectory] = field(default_factory=list)  # imported, in place of phase 1
     current_level: str | None = None  # what the user runs today, where their logs record it
+    baseline_missing: str | None = None  # why the logs' own effort cannot be what the router is measured against
     incomplete: int = 0  # tasks of the user's file that are left out
     bought_in: Literal["collect", "label"] | None = None  # the stage that pays for as many tasks as the budget covers
 

@@ -65,7 +65,9 @@ def _check_outside_checkpoint(experiment: Experiment, folder: Path, routing: Rou
         )
     if (file := folder.parent / experiment.dir.trajectories.name).exists():
         seen = {each.task_id: transcript(each.messages) for each in read_jsonl(file, Trajectory)}
-        if count := sum(task.prompt in seen[task.id] for task in experiment.splits["test"] if task.id in seen):
+        logged = {each.task_id: transcript(each.messages) for each in experiment.suite.references}
+        same_id = [task for task in experiment.splits["test"] if task.id in seen]
+        if count := sum(task.prompt in seen[task.id] or logged.get(task.id) == seen[task.id] for task in same_id):
             raise UserError(
                 f"eval.checkpoint was trained or calibrated on {count:,} of this run's test tasks; "
                 f"use the seed and split of {folder.parent}"

@@ -138,6 +138,13 @@ def test_the_baseline_is_the_level_that_the_logs_record(tmp_path):
     assert "Against medium" in output and "Against high" not in output
 
 
+def test_logs_at_an_effort_that_is_no_level_stop_the_run_before_its_first_call(tmp_path):
+    path = refunds(tmp_path, reasoning_effort="minimal")
+    output, server = labelled(path, code=1)
+    assert "(minimal)" in output and "could cost more than today" in output and not server.seen
+    assert "Against low" in labelled(path, "baseline.level=low")[0]
+
+
 def test_a_tool_that_no_level_matches_stops_the_run_and_is_not_quoted(tmp_path):
     output, server = labelled(refunds(tmp_path, rare=True), code=1)
     assert "no level ever matched" in output and MARKER not in output

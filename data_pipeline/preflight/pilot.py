@@ -113,6 +113,8 @@ class Pilot:
         experiment = self.purchase.experiment
         calls, size = experiment.models.calls, experiment.config.pilot.size
         self._check_test_tasks()
+        if missing := experiment.suite.baseline_missing:
+            self.stop(f"{missing} Or set baseline.level. Otherwise the advice could cost more than today.")
 
         def buy(some: Sequence[T]) -> None:
             before = calls.worth_usd

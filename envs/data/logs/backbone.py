@@ -46,7 +46,7 @@ def routing_notes(lines: list[Logged]) -> list[str]:
     ]
 
 
-def current_level(lines: list[Logged], backbone: BackboneConfig) -> tuple[str | None, list[str]]:
+def current_level(lines: list[Logged], backbone: BackboneConfig) -> tuple[str | None, str | None]:
     """The level that most requests were sent at, and a note on those that set an effort which is no level."""
     asked = Counter(json.dumps(each.asked, sort_keys=True) for each in lines if each.asked and not each.steered)
     one_model = len({level.model or backbone.model for level in backbone.levels}) == 1
@@ -64,11 +64,11 @@ def current_level(lines: list[Logged], backbone: BackboneConfig) -> tuple[str | 
             effort = effort_of(request)
             at_other[effort if effort in EFFORTS else "another setting"] += number
 
-    notes = []
+    note = None
     if at_other:
-        notes.append(
+        note = (
             f"{at_other.total():,} logged requests were sent at an effort that is none of backbone.levels "
             f"({', '.join(sorted(at_other))}). Add it as a level to compare the router with it."
         )
     most = max(at_level, key=at_level.__getitem__, default=None)
-    return most if most and at_level[most] >= max(at_other.values(), default=0) else None, notes
+    return most if most and at_level[most] >= max(at_other.values(), default=0) else None, note

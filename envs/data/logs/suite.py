@@ -33,6 +33,13 @@ def load(config: Config) -> Suite:
     check_real_backbone(config)
     logs = read_references(path, config)
     references, tasks = logs.trajectories, tasks_of(logs.trajectories)
-    level, notes = current_level(logs.lines, config.backbone)
-    fields = for_backbone(config, path.name, tasks, notes=logs.notes + notes, current_level=level)
+    level, at_no_level = current_level(logs.lines, config.backbone)
+    fields = for_backbone(
+        config,
+        path.name,
+        tasks,
+        notes=logs.notes + ([at_no_level] if at_no_level else []),
+        current_level=level,
+        baseline_missing=None if level or config.baseline.level else at_no_level,
+    )
     return LoggedSuite(**fields, references=references, digest=digest_of_references(references), bought_in="label")
