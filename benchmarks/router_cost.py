@@ -48,7 +48,7 @@ RATIONALES = [
     "An order. The item is in stock.",
     *["An order. The item is in stock. Please refund it."] * 3,
 ]
-# Nine labels in ten are `low`, so a router fitted to them spends far too little.
+# Most labels are `low`, so a router fitted to them spends too little.
 POOR = [*PLAIN, "objective.target=label", "grpo.learning_rate=6e-5", "grpo.epochs=8", "grpo.group_size=16"]
 
 EXPERIMENTS = {

@@ -19,7 +19,7 @@ from effort_router.core.episode import Attempt, run_episode
 from effort_router.core.files import read_jsonl, write_json, write_jsonl
 from effort_router.core.messages import action_positions, text_of
 from effort_router.core.records import Episode, Evidence, Objective, Rationale, Step, Trajectory
-from effort_router.envs.data.logs.references import tasks_of
+from effort_router.envs.data.logs.openings import tasks_of
 from effort_router.envs.data.logs.suite import LoggedSuite
 from effort_router.envs.replay import StepReplay
 from effort_router.envs.suite import rules_of

@@ -39,7 +39,7 @@ def _brought_up_to_date(run_dir: Path) -> Spending:
 
 
 def _limits_in_config(run_dir: Path) -> set[int]:
-    """Version 0.2 did not note the limits that its calls were sent with, but its last config shows them."""
+    """Version 0.1 did not note the limits that its calls were sent with, but its last config shows them."""
     limits = re.findall(rb"max_\w*tokens: (\d+)", (run_dir / "config.yaml").read_bytes())
     return {Endpoint.model_fields["max_output_tokens"].default, *map(int, limits)}
 

@@ -219,7 +219,7 @@ def test_anthropic_and_azure_get_their_own_address_and_header_and_no_other_key(t
     @app.post("/v1/messages")
     async def messages(request: Request):
         headers.append(sent := dict(request.headers))
-        if sent.get("x-api-key") != "key-of-MINE" or sent.get("anthropic-version") != "2023-06-01":
+        if sent.get("x-api-key") != "key-of-MINE" or sent.get("anthropic-version") != "2026-10-21":
             return JSONResponse({"type": "error", "error": {"type": "authentication_error"}}, 401)
         assert {"seed", "max_completion_tokens"}.isdisjoint(await request.json())
         usage = {"input_tokens": 10, "cache_creation_input_tokens": 2000, "output_tokens": 100}

@@ -15,7 +15,7 @@ from effort_router.core.ledger import LongPrice, Price
 
 SIMULATOR_PRICE = Price(input=0.07, cached=0.035, output=0.30)
 
-# The table of version 0.2, whose run directories do not store their prices.
+# The table of version 0.1, whose run directories do not store their prices.
 PRICES = {
     "gpt-oss-20b": Price(input=0.07, cached=0.035, output=0.30),
     "gpt-oss-120b": Price(input=0.15, cached=0.015, output=0.60),
