@@ -9,8 +9,8 @@ from effort_router.core.messages import Body
 from effort_router.core.thinking import thinking_length
 from effort_router.core.wire.levels import effort_of
 from effort_router.core.wire.obstacles import unroutable
-from effort_router.core.wire.params import LIMITS, value_at
-from effort_router.core.wire.usage import counts_of
+from effort_router.core.wire.params import limit_of, value_at
+from effort_router.core.wire.usage import used_up_limit
 from effort_router.serving.call import MISSHAPEN, Call, Setback
 
 REFUSALS = (400, 403, 404, 413, 422)
@@ -21,10 +21,6 @@ HOLD_UP_TO_TOKENS = 8192  # a higher limit is not used up in that time
 IN_A_ROW, LEFT_ALONE_SECONDS, KINDS = 3, 300, 1024
 
 
-def limit_of(request: Body) -> int | None:
-    return next((request[name] for name in LIMITS if isinstance(request.get(name), int)), None)
-
-
 def is_refusal(call: Call, response: Body) -> bool:
     """A stream may begin in good order and refuse in its first event."""
     return call.entry.status in REFUSALS or (call.entry.status == 200 and bool(response.get("error")))
@@ -33,8 +29,7 @@ def is_refusal(call: Call, response: Body) -> bool:
 def is_cut_off(call: Call, response: Body) -> bool:
     """Some servers call a reply complete though it stopped at the limit."""
     with suppress(*MISSHAPEN):
-        limit, written = limit_of(call.body), counts_of(response).output or 0
-        return call.api.turn_in(response)[1] == "length" or (limit is not None and 0 < limit == written)
+        return call.api.turn_in(response)[1] == "length" or used_up_limit(call.body, response)
     return False
 
 

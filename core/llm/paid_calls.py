@@ -24,7 +24,7 @@ from effort_router.core.llm.saved_calls import key_of
 from effort_router.core.llm.transport import CallFailed, HttpTransport
 from effort_router.core.messages import Body
 from effort_router.core.progress import note
-from effort_router.core.wire import parse_reply
+from effort_router.core.wire import reply_to
 from effort_router.core.wire.api import Reply
 from effort_router.core.wire.params import value_at
 from effort_router.core.wire.usage import reported_usd
@@ -164,7 +164,7 @@ class ServerClient:
         calls, sent = self.calls, _limited(body, hold.output_tokens)
         cost, keep = Spending(doubtful_usd=worst.usd(hold.output_tokens)), None  # until more is known
         try:
-            reply = _reply_in(await self.transport(sent))
+            reply = _reply_to(sent, await self.transport(sent))
             counts, cut_by_budget = reply.counts, reply.truncated and sent != body
             if counts.output is not None:
                 cost = self._cost_of(reply, self.endpoint.price_of(request.level), worst)
@@ -203,8 +203,8 @@ def _limited(body: Body, tokens: int) -> Body:
     return body | {name: min(limit, tokens) for name, limit in limits_in(body).items()}
 
 
-def _reply_in(response: Body) -> Reply:
+def _reply_to(sent: Body, response: Body) -> Reply:
     try:
-        return parse_reply(response)
+        return reply_to(sent, response)
     except ValueError as error:
         raise CallFailed("lost", str(error)) from None

@@ -8,7 +8,7 @@ from effort_router.core.config.models import Endpoint
 from effort_router.core.llm.budget import limits_in
 from effort_router.core.llm.call_cache import CallCache
 from effort_router.core.messages import Body
-from effort_router.core.wire import parse_reply
+from effort_router.core.wire import reply_to
 from effort_router.core.wire.api import Reply
 
 
@@ -33,7 +33,7 @@ class SavedCalls:
         for asked, most_tokens in self._under_each_limit(body):
             for base_url in endpoint.spellings:
                 if saved := self._cache.get(key_of(base_url, asked, seed)):
-                    reply = parse_reply(saved[0])
+                    reply = reply_to(asked, saved[0])
                     fits = most_tokens is None or (reply.counts.output or 0) <= most_tokens
                     if asked is body or (fits and not reply.truncated):
                         return reply, saved[1]

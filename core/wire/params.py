@@ -19,6 +19,10 @@ LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 WHOLE = ("tool_choice", "response_format", "format")
 
 
+def limit_of(request: Body) -> int | None:
+    return next((request[name] for name in LIMITS if isinstance(request.get(name), int)), None)
+
+
 def with_params(body: Body, params: Body) -> Body:
     """A copy with each parameter set, and what lies beside it kept. One that is set to null is not sent."""
     for place, value in leaves(params):

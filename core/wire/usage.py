@@ -2,7 +2,7 @@
 
 from effort_router.core.ledger import Counts
 from effort_router.core.messages import Body
-from effort_router.core.wire.params import value_at
+from effort_router.core.wire.params import limit_of, value_at
 
 TICKS_PER_USD = 1e10  # xAI's unit
 LARGEST_COUNT = 1e12
@@ -43,6 +43,11 @@ def counts_of(response: Body) -> Counts:
     elif output is not None and reasoning is not None and reasoning > output and total is None:
         output += reasoning
     return Counts(prompt, cached, output, reasoning, seconds=response.get("seconds"), written=written)
+
+
+def used_up_limit(request: Body, response: Body) -> bool:
+    limit = limit_of(request)
+    return bool(limit) and limit == counts_of(response).output
 
 
 def reported_usd(response: Body) -> float | None:

@@ -53,6 +53,7 @@ class ToolMatches:
         return (
             f"no level ever matched a call of {names} ({sum(steps.values())} steps tried), so a router would learn to "
             "give those steps the cheapest level. If an argument can differ and still be right, as a time or a new id "
-            "can, list the ones that count: label.tools.TOOL.key_arguments=[NAME].",
+            "can, list the ones that count: label.tools.TOOL.key_arguments=[NAME]. `effort-router doctor` checks that "
+            "the server returns tool calls at all.",
             max(steps.values()) >= ENOUGH_STEPS,
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections.abc import AsyncIterator, Callable
 
 from effort_router.core.config import Config
@@ -10,6 +11,7 @@ from effort_router.core.errors import Crash, UserError
 from effort_router.core.llm.budget import LEAST_OUTPUT_TOKENS, OverBudget
 from effort_router.core.llm.client import Request
 from effort_router.core.progress import together
+from effort_router.core.thinking import answer_of
 from effort_router.core.wire.api import Reply
 from effort_router.core.wire.updates import why_no_updates
 from effort_router.data_pipeline.preflight.effect import Signs, lookalikes, mean_lengths, no_effect
@@ -18,6 +20,8 @@ from effort_router.data_pipeline.preflight.updates import check_updates
 from effort_router.envs.suite import rules_of
 from effort_router.experiment.models import RunModels
 from effort_router.experiment.run_dir import RunDir
+
+CALL_AS_TEXT = re.compile(r'"name":\s*"read_meter"|<function=read_meter>')
 
 
 async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]:
@@ -59,15 +63,24 @@ async def _backbone(config: Config, models: RunModels) -> AsyncIterator[Finding]
     if config.env.source.uses_tools:
         ask, limit = asking("Read meter 7 with the tool."), limited(backbone, MOST_TOKENS)
         reply = await models.backbone.complete(Request(ask, rng.getrandbits(31), rules.levels[-1], [TOOL], limit))
-        if reply.message.get("tool_calls"):
-            yield Finding("ok", "it calls tools")
-        else:
-            yield Finding("note", "it accepts tools, but did not call one when asked to")
+        yield _tool_use(reply)
 
     reports_cache = any(reply.counts.cached is not None for reply in every)
     could_help = reports_cache and not reason and not why_no_updates(backbone.speaks, rules.levels)
     if backbone.effort_updates or could_help:
         yield await check_updates(config, rules, models.backbone)
+
+
+def _tool_use(reply: Reply) -> Finding:
+    if reply.message.get("tool_calls"):
+        return Finding("ok", "it calls tools")
+    if CALL_AS_TEXT.search(answer_of(reply.message)):
+        return Finding(
+            "problem",
+            "the server leaves tool calls in the reply's text, so none would count as a call; "
+            "give it a chat template with tool calls (llama.cpp) or a --tool-call-parser (vLLM)",
+        )
+    return Finding("note", "it accepts tools, but did not call one when asked to")
 
 
 async def _other(role: str, endpoint: Endpoint, models: RunModels) -> AsyncIterator[Finding]:

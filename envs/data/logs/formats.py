@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from effort_router.core.messages import Body, Message, text_of
-from effort_router.core.wire import APIS, parse_reply
+from effort_router.core.wire import APIS, reply_to
 from effort_router.core.wire.api import Api
 from effort_router.core.wire.levels import asked_in
 from effort_router.core.wire.obstacles import unroutable
@@ -118,7 +118,7 @@ def _request(request: Record, record: Record) -> Iterator[Logged]:
     if not record.get("updated"):  # or the updates in the conversation are the proxy's own
         logged.unroutable = NOT_ROUTED.get(str(record.get("fallback"))) or unroutable(api, request, logged.messages)
     if response:
-        said, logged.response_id = _reply_in(response, streamed=bool(request.get("stream")))
+        said, logged.response_id = _reply_in(response, request)
         logged.messages += said
         logged.answered = bool(said)
         logged.task_id = record.get("task_id")  # any other id is the request's
@@ -153,17 +153,17 @@ def _params(api: Api, request: Record) -> Body:
     return params | ({"stored": True} if is_stored else {})
 
 
-def _reply_in(response: Record, streamed: bool) -> tuple[list[Message], str | None]:
+def _reply_in(response: Record, request: Record) -> tuple[list[Message], str | None]:
     """The reply, if it is whole, and its id. A request that failed still shows the conversation up to it."""
     try:
-        reply = parse_reply(response)
+        reply = reply_to(request, response)
     except ValueError:
         alone = {"messages": [response]}  # some logs keep only the message
         api = _api_of(alone, None) if response.get("role") == "assistant" else None
         return api.messages_in(alone) if api else [], None
     if not any(response.get(key) for key in ("choices", "output", "content")):
         return [], None
-    broke_off = streamed and reply.ended is None
+    broke_off = request.get("stream") and reply.ended is None
     return [] if reply.truncated or reply.lost or broke_off else [reply.message], response.get("id")
 
 
