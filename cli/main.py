@@ -49,7 +49,7 @@ def _before_any_command(
 @app.command()
 def route(
     checkpoint: Checkpoint,
-    file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line.')],
+    file: Annotated[Path, typer.Argument(help='JSONL with one {"messages": [...]} per line, and perhaps a "draft".')],
     why: Annotated[bool, typer.Option("--why", help="Add the figures that chose the level.")] = False,
     point: Point = None,
     cost_weight: CostWeight = None,

@@ -5,21 +5,27 @@ from dataclasses import asdict
 from pathlib import Path
 
 from effort_router.core.files import read_jsonl
-from effort_router.core.messages import Conversation
 from effort_router.core.progress import note
 from effort_router.routers import load_router
+from effort_router.routers.learned.asks import Ask
 from effort_router.routers.learned.routing import limits_of
 
 LINES_AT_ONCE = 256
 
 
 def route_file(checkpoint: str, file: Path, why: bool, cost_weight: float | None, point: str | None = None) -> None:
-    conversations = [each.messages for each in read_jsonl(file, Conversation)]
+    asks = read_jsonl(file, Ask)
     router = load_router(checkpoint)
     chosen = router.routing.point_named(point, cost_weight)
+    for ask in asks:  # before anything is printed
+        ask.check_against(router.routing.levels)
     for limit in limits_of(router.routing, chosen):
         note(limit)
-    for start in range(0, len(conversations), LINES_AT_ONCE):
-        for decision, reasons in router.decide_many(conversations[start : start + LINES_AT_ONCE], chosen, why):
+    for start in range(0, len(asks), LINES_AT_ONCE):
+        for decision, reasons in router.decide_many(asks[start : start + LINES_AT_ONCE], chosen, why):
             extra = {"rationale": str(reasons), "why": asdict(reasons)} if reasons else {}
-            print(json.dumps({"level": decision.level, "scores": decision.scores, **extra}))
+            print(
+                json.dumps(
+                    {"level": decision.level, "try_first": decision.try_first, "scores": decision.scores, **extra}
+                )
+            )

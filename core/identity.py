@@ -10,6 +10,7 @@ from typing import Any
 
 from effort_router.core.messages import THINKING_PARTS, Message, calls_of, text_of
 from effort_router.core.thinking import answer_of
+from effort_router.core.wire.bodies import encode
 
 OPENING_CHARACTERS = 40  # fewer may be only a greeting
 
@@ -84,3 +85,8 @@ def says_little(turns: list[Message]) -> bool:
         return False
     text = "".join(map(text_of, turns))
     return len(text) < OPENING_CHARACTERS and not _DIGIT.search(text)
+
+
+def logged_name(label: str) -> str:
+    """What the proxy's log calls the conversation that its caller named `label`, which may be personal data."""
+    return hashlib.sha256(encode(label)).hexdigest()[:16]

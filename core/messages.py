@@ -79,7 +79,7 @@ class _Message(BaseModel):
     tool_calls: list[_Call | _CustomCall] | None = None
 
 
-def _checked(message: Message) -> Message:
+def checked(message: Message) -> Message:
     if _Message.model_validate(message).content is None and message["role"] == "user":
         raise ValueError("a user message has no content")
     return message
@@ -94,4 +94,4 @@ def _has_content(messages: list[Message]) -> list[Message]:
 class Conversation(BaseModel):
     """A conversation from outside, checked and otherwise untouched."""
 
-    messages: Annotated[list[Annotated[Message, AfterValidator(_checked)]], AfterValidator(_has_content)]
+    messages: Annotated[list[Annotated[Message, AfterValidator(checked)]], AfterValidator(_has_content)]

@@ -68,6 +68,30 @@ class Trajectory:
 
 
 @dataclass(frozen=True)
+class Draft:
+    """A reply that a router may keep, or have made again at a higher level."""
+
+    level: str
+    message: Message
+    output_tokens: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgedDraft(Draft):
+    right: bool
+
+
+@dataclass(frozen=True)
+class DraftTally:
+    """An episode's drafts, or their means over episodes."""
+
+    kept: float = 0
+    wasted: float = 0  # rejected or failed
+    wasted_usd: float = 0
+    seconds: float | None = 0  # added by the wasted drafts, and by reading them all
+
+
+@dataclass(frozen=True)
 class Episode:
     """How one attempt at a task went. `success` is a fraction where recorded runs repeat.
 
@@ -82,6 +106,7 @@ class Episode:
     ledger: Ledger
     step_usd: list[float] = field(default_factory=list)  # the backbone's
     error: str | None = None  # why it crashed
+    drafts: DraftTally | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +146,7 @@ class Step:
     at: int
     evidence: dict[str, Evidence]
     label: str | None
+    draft: JudgedDraft | None = None  # the first sample at the cheapest level
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,12 @@ def answer_of(message: Message) -> str:
     return without_thinking(text_of({"content": content}))
 
 
+def said_in(message: Message) -> Message:
+    """A reply with its answer and its tool calls alone."""
+    calls = {"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {}
+    return {"role": "assistant", "content": answer_of(message).strip(), **calls}
+
+
 def thinking_length(message: Message) -> int:
     """In characters, of all that the server sent of it. Encrypted thinking grows with its text, so it counts too."""
     fields = [value for name, value in message.items() if name.startswith(("reasoning", "thinking"))]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from effort_router.core.files import write_jsonl
 from effort_router.core.progress import note
-from effort_router.core.records import Episode, Task
+from effort_router.core.records import Episode, Task, Trajectory
 from effort_router.core.thinking import answer_of
 from effort_router.data_pipeline.failures import Failures
 from effort_router.data_pipeline.preflight.pilot import Pilot, Row, play_levels, row_of
@@ -22,6 +22,7 @@ def record_questions(experiment: Experiment) -> None:
     assert isinstance(suite, QuestionSuite)
     purchase, failures = Purchase(experiment), Failures("answers", config.most_lost)
     played: dict[str, list[Episode]] = {}
+    responses: dict[tuple[str, str], str] = {}
     rows: dict[str, Row | None] = {}
     shown = {task.id for task in experiment.splits["train"][:EXAMPLES]}
 
@@ -29,8 +30,9 @@ def record_questions(experiment: Experiment) -> None:
         if task.id not in played:
             results = await play_levels(experiment, failures, task)
             played[task.id], rows[task.id] = [episode for episode, _ in results], row_of(results)
+            answers = [(episode, _answer_in(trajectory)) for episode, trajectory in results]
+            responses.update({(task.id, episode.router): answer for episode, answer in answers})
             if task.id in shown:
-                answers = [(episode, answer_of(each.messages[-1])) for episode, each in results if each.messages]
                 _show(task, suite.answers[task.id], answers)
         return rows[task.id]
 
@@ -45,14 +47,19 @@ def record_questions(experiment: Experiment) -> None:
     failures.report()
 
     answered = [task for task in bought if rows[task.id]]
-    runs = [_run(task, episode) for task in answered for episode in played[task.id]]
+    runs = [_run(task, each, responses[task.id, each.router]) for task in answered for each in played[task.id]]
     write_jsonl(experiment.dir.recorded_runs, runs)
     cut = sum(episode.ending == "truncated" for task in answered for episode in played[task.id])
     notes = [f"{cut:,} of {len(runs):,} answers hit backbone.max_output_tokens, and count as failures."] if cut else []
     purchase.keep({task.id for task in answered}, "questions", notes)
 
 
-def _run(task: Task, episode: Episode) -> RecordedRun:
+def _answer_in(trajectory: Trajectory) -> str:
+    """Empty where the reply was cut off or lost."""
+    return answer_of(trajectory.messages[-1]) if trajectory.steps else ""
+
+
+def _run(task: Task, episode: Episode, response: str) -> RecordedRun:
     usage = episode.ledger.backbone
     return RecordedRun(
         task_id=task.id,
@@ -64,6 +71,7 @@ def _run(task: Task, episode: Episode) -> RecordedRun:
         output_tokens=_whole(usage.decode_tokens),
         reasoning_tokens=_whole(usage.reasoning_tokens),
         cost=usage.usd,
+        response=response,
     )
 
 

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from effort_router.core.records import Rationale, Step
 from effort_router.data_pipeline.labelled import LabelledEpisode
-from effort_router.routers.engine.rows import Branch, Row, rows_of
+from effort_router.routers.engine.rows import Branch, Mark, Row, rows_of
+from effort_router.routers.learned.drafts import wanted_after_draft
 from effort_router.routers.learned.encoder import Encoder, Ids
 from effort_router.routers.learned.routing import Routing
 from effort_router.routers.learned.view import View
@@ -15,7 +17,7 @@ from effort_router.routers.learned.view import View
 
 @dataclass(frozen=True)
 class Example:
-    """A row with a target for each of its marks. A step with more to read has two marks: before and after."""
+    """A row with a target for each of its marks. A step has a second mark after reading on, and one after its draft."""
 
     task_id: str
     row: Row
@@ -25,7 +27,17 @@ class Example:
 
     @property
     def steps(self) -> int:
-        return sum(not mark.reads_on for mark in self.row.marks)
+        return sum(not mark.repeats for mark in self.row.marks)
+
+    @property
+    def judging(self) -> np.ndarray:
+        """Which marks come after a draft."""
+        return np.array([mark.judges for mark in self.row.marks])
+
+    def without_drafts(self) -> "Example":
+        kept = ~self.judging
+        row = Row(self.row.trunk, tuple(compress(self.row.marks, kept)))
+        return Example(self.task_id, row, self.targets[kept], self.utilities[kept], self.usd[kept])
 
 
 def sft_examples(
@@ -48,6 +60,9 @@ def sft_examples(
         text = (*encoder.encode(f" {rationale.text}")[: routing.rationale_tokens - 1], encoder.end)
         return Branch(encoder.rationale_cue(None if before else rationale.level), text, decides=before)
 
+    def wanted(step: Step, mark: Mark) -> list[float]:
+        return (wanted_after_draft if mark.judges else routing.predicts.wanted)(step, routing.objective)
+
     examples = []
     for episode in episodes:
         view = View(routing.view, encoder)
@@ -58,12 +73,15 @@ def sft_examples(
                 decisions.append((step, ids, branch(step)))
                 if view.more:
                     decisions.append((step, ids, Branch.reading_on(view.more)))
+                if routing.drafting and step.draft:
+                    shown = view.draft(step.draft.message, routing.drafting.shown_tokens(step.draft.output_tokens))
+                    decisions.append((step, ids, Branch.judging(shown)))
         if tally is not None:
             tally.update(view.tally)
         remaining = (step for step, _, _ in decisions)
         for row in rows_of(each[1:] for each in decisions):
             steps = [next(remaining) for _ in row.marks]
-            targets = np.array([routing.predicts.wanted(step, routing.objective) for step in steps], dtype=np.float32)
+            targets = np.array(list(map(wanted, steps, row.marks)), dtype=np.float32)
             utilities = np.array([routing.objective.utilities(step) for step in steps])
             usd = np.array([[each.usd for each in step.evidence.values()] for step in steps])
             examples.append(Example(steps[0].task_id, row, targets, utilities, usd))

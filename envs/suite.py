@@ -13,7 +13,7 @@ from effort_router.core.episode import Attempt, Environment, Rules, run_episode
 from effort_router.core.errors import UserError
 from effort_router.core.llm.client import ModelClient
 from effort_router.core.llm.judge import Judge
-from effort_router.core.records import Episode, Evidence, Step, Task, Trajectory
+from effort_router.core.records import Episode, Evidence, JudgedDraft, Step, Task, Trajectory
 from effort_router.core.seeds import seed_of
 from effort_router.core.splits import Splits
 from effort_router.envs.replay import StepReplay
@@ -103,6 +103,10 @@ class Suite(ABC):
     def outcomes(self) -> dict[str, dict[str, Evidence]]:
         """Each task's outcome at each level, where phase 2 need not replay it."""
         return {}
+
+    def draft_of(self, task_id: str) -> JudgedDraft | None:
+        """One reply at the cheapest level, where it comes with the outcomes."""
+        return None
 
     def as_bought(self, tasks: list[Task], recorded_runs: Path) -> "Suite":
         """The suite that later stages work on, once the budget has covered `tasks`."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from effort_router.core.config.evaluation import names_router
-from effort_router.core.records import Split
+from effort_router.core.records import Split, Task
 from effort_router.eval.contenders import play_entry
 from effort_router.eval.head_to_head import Plays, play_curve
 from effort_router.experiment.experiment import Experiment
@@ -18,6 +18,7 @@ from effort_router.routers.learned.sources import find_checkpoint
 
 if TYPE_CHECKING:
     from effort_router.routers.learned.router import LearnedRouter
+    from effort_router.routers.learned.session import Session
 
 
 def checkpoint_folders(experiment: Experiment) -> dict[str, Path]:
@@ -43,6 +44,7 @@ class Candidate:
     weights: list[float]  # that calibration tries, cheapest first
     shown: list[int]  # which of them make up its curve in the report
     plays: dict[Split, list[Plays]]  # at each of the weights, on tasks that calibration may use
+    undrafted: dict[Split, list[Plays]]  # the same for a caller that makes no drafts; empty if the router makes none
 
 
 def measures_training_tasks(experiment: Experiment) -> bool:
@@ -57,27 +59,34 @@ def try_out(experiment: Experiment, name: str, folder: Path) -> Candidate:
     shown = spread(len(weights), points)
     if suite.calls_backbone:
         weights, shown = [weights[at] for at in shown], list(range(points))
-    curve = curve_of(router, weights)
     splits: list[Split] = ["validation"]
+    fits = None
     if name == WARM:
         from effort_router.routers.learned.cross_fitted import CrossFitted
 
         fits = CrossFitted(experiment.dir.path, folder, router)
-        curve = Curve(lambda weight, task, _: fits.start(task.id, OperatingPoint(weight)), weights)
         if measures_training_tasks(experiment):
             splits.append("train")
-    plays = {split: play_curve(experiment, name, curve, split, f"{name} on {split} tasks") for split in splits}
-    return Candidate(name, folder, router.routing, weights, shown, plays)
+
+    def played(drafts: bool) -> dict[Split, list[Plays]]:
+        def start(weight: float, task: Task, seed: int) -> "Session":
+            point = OperatingPoint(weight)
+            session = fits.start(task.id, point) if fits else router.start(point)
+            return session if drafts else session.without_drafts()
+
+        title = name if drafts else f"{name}, no drafts,"
+        return {x: play_curve(experiment, name, Curve(start, weights), x, f"{title} on {x} tasks") for x in splits}
+
+    plays = played(drafts=True)
+    undrafted = played(drafts=False) if router.routing.drafting else {}
+    return Candidate(name, folder, router.routing, weights, shown, plays, undrafted)
 
 
 def on_test_tasks(experiment: Experiment, candidate: Candidate, places: list[int]) -> list[Plays]:
     """The checkpoint itself, at some of its weights."""
-    curve = curve_of(_load(experiment, candidate.folder), [candidate.weights[at] for at in places])
+    router = _load(experiment, candidate.folder)
+    curve = Curve(lambda weight, *_: router.start(OperatingPoint(weight)), [candidate.weights[at] for at in places])
     return play_entry(experiment, candidate.name, curve, "test")
-
-
-def curve_of(router: "LearnedRouter", weights: list[float]) -> Curve:
-    return Curve(lambda weight, *_: router.start(OperatingPoint(weight)), weights)
 
 
 def _load(experiment: Experiment, folder: Path) -> "LearnedRouter":

@@ -4,14 +4,14 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
-from effort_router.core.episode import Attempt, Decision, Router
+from effort_router.core.episode import Attempt, Decision, DraftingRouter, Router
 from effort_router.core.messages import Message, calls_of, transcript
 from effort_router.core.progress import bar
-from effort_router.core.records import Episode, Split, Task
+from effort_router.core.records import Draft, Episode, Split, Task
 from effort_router.core.seeds import seed_of
 from effort_router.experiment.experiment import Experiment
 from effort_router.routers.baselines.interface import Curve, Remembering, Start
@@ -122,6 +122,9 @@ class _Watched:
     async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision:
         self.histories.append(messages)
         return await self.router.decide(messages, cached)
+
+    async def judge(self, draft: Draft) -> Decision:
+        return await cast(DraftingRouter, self.router).judge(draft)
 
 
 async def _play_one(

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import astuple
 from functools import partial
 from itertools import count
 from statistics import fmean
@@ -10,8 +11,8 @@ from statistics import fmean
 import numpy as np
 
 from effort_router.core.config import Config
-from effort_router.core.ledger import MILLION, Ledger, total
-from effort_router.core.records import Step, Trajectory
+from effort_router.core.ledger import MILLION, Ledger, mean_count, total
+from effort_router.core.records import DraftTally, Episode, Step, Trajectory
 from effort_router.eval import statistics
 from effort_router.eval.head_to_head import Play, Plays, action_kind
 from effort_router.eval.outcomes import BASELINE, Outcomes
@@ -53,7 +54,15 @@ def summarise(outcomes: Outcomes, name: str, policy: Plays, fresh_trials: bool) 
         level_shares={level: used[level] / max(used.total(), 1) for level in outcomes.levels},
         endings=dict(Counter(_ending(play) for trials in policy for play in trials)),
         pass_k=[statistics.pass_k(solved, k + 1) for k in range(most)] if fresh_trials and most > 1 else [],
+        drafts=_mean_drafts(episodes),
     )
+
+
+def _mean_drafts(episodes: list[Episode]) -> DraftTally | None:
+    if not any(episode.drafts for episode in episodes):
+        return None
+    kept, wasted, usd, seconds = zip(*(astuple(each.drafts or DraftTally()) for each in episodes), strict=True)
+    return DraftTally(fmean(kept), fmean(wasted), fmean(usd), mean_count(seconds))
 
 
 def _ending(play: Play) -> str:

@@ -17,6 +17,7 @@ from effort_router.eval.bounds import is_shown_within, tasks_needed
 
 RISK = 0.05
 FIXED_LEVELS_SHARE = 0.1  # of the risk, where a router is tested too
+DRAFTS_SHARE = 0.5  # of the router's risk, since the same tasks have already chosen to draft
 THRIFTY_TOLERANCES = 3
 # A point must save this much, and this many standard errors, so that it does not cost more on other tasks.
 LEAST_SAVING, SAVING_ERRORS = 0.01, 3
@@ -28,6 +29,11 @@ class Trials:
 
     usd: np.ndarray
     losses: np.ndarray  # against the baseline level
+    undrafted: "Trials | None" = None  # of a router that drafts: the same policies for a caller that makes no drafts
+
+    @property
+    def for_each_caller(self) -> list["Trials"]:
+        return [self, self.undrafted] if self.undrafted else [self]
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,12 @@ def three_points(fixed: Trials, routed: Trials | None, baseline: int, tolerance:
     baseline_usd = fixed.usd[:, baseline]
     stay = Pick(False, baseline, float(baseline_usd.mean()))
     fixed_risk = risk * FIXED_LEVELS_SHARE if routed else risk
+    routed_risk = (risk - fixed_risk) * (DRAFTS_SHARE if routed and routed.undrafted else 1)
     proven = [stay, *_proven(fixed, _saving(fixed, baseline_usd, is_routed=False), tolerance, fixed_risk)]
     estimated = _saving(fixed, baseline_usd, is_routed=False)
     if routed:
         curve = _saving(routed, baseline_usd, is_routed=True)
-        proven += _proven(routed, curve, tolerance, risk - fixed_risk)
+        proven += _proven(routed, curve, tolerance, routed_risk)
         estimated += _smoothed(curve)
 
     def cheapest(picks: list[Pick]) -> Pick:
@@ -65,7 +72,7 @@ def three_points(fixed: Trials, routed: Trials | None, baseline: int, tolerance:
     thrifty = cheapest([likely, *(pick for pick in estimated if pick.loss <= THRIFTY_TOLERANCES * tolerance)])
     needed = None
     if likely != safe:
-        trials, its_risk = (routed, risk - fixed_risk) if routed and likely.is_routed else (fixed, fixed_risk)
+        trials, its_risk = (routed, routed_risk) if routed and likely.is_routed else (fixed, fixed_risk)
         needed = tasks_needed(trials.losses[:, likely.index], likely.loss, tolerance, its_risk)
     return Picks({"safe": safe, "likely": likely, "thrifty": thrifty}, needed)
 
@@ -74,15 +81,19 @@ def _saving(trials: Trials, baseline_usd: np.ndarray, is_routed: bool) -> list[P
     """The policies that surely cost less than the baseline, dearest first. Their losses have no say in this."""
     saved = baseline_usd[:, None] - trials.usd
     least = np.maximum(LEAST_SAVING * baseline_usd.mean(), SAVING_ERRORS * saved.std(0) / math.sqrt(len(saved)))
-    usd, losses = trials.usd.mean(0), trials.losses.mean(0)
-    picks = [
-        Pick(is_routed, int(at), float(usd[at]), float(losses[at])) for at in np.flatnonzero(saved.mean(0) > least)
-    ]
+    saves = saved.mean(0) > least
+    if trials.undrafted:  # such a caller need not save, but must not pay more
+        saves &= trials.undrafted.usd.mean(0) <= (1 + LEAST_SAVING) * baseline_usd.mean()
+    usd, losses = trials.usd.mean(0), np.max([each.losses.mean(0) for each in trials.for_each_caller], axis=0)
+    picks = [Pick(is_routed, int(at), float(usd[at]), float(losses[at])) for at in np.flatnonzero(saves)]
     return sorted(picks, key=lambda pick: -pick.usd)
 
 
 def _proven(trials: Trials, picks: list[Pick], tolerance: float, risk: float) -> Iterator[Pick]:
-    return takewhile(lambda pick: is_shown_within(trials.losses[:, pick.index], tolerance, risk), picks)
+    def passes(pick: Pick) -> bool:
+        return all(is_shown_within(each.losses[:, pick.index], tolerance, risk) for each in trials.for_each_caller)
+
+    return takewhile(passes, picks)
 
 
 def _smoothed(curve: list[Pick]) -> list[Pick]:

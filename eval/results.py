@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from effort_router.core.ledger import Ledger
+from effort_router.core.records import DraftTally
 from effort_router.core.splits import FEWEST_TEST_TASKS
 from effort_router.eval.statistics import Estimate
 from effort_router.routers.baselines import BASELINES
@@ -26,6 +27,7 @@ class Summary:
     level_shares: dict[str, float]
     endings: dict[str, int]  # of all its episodes, those that a crash removed too
     pass_k: list[float]  # for k from 1 up, where trials are fresh draws
+    drafts: DraftTally | None = None
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,14 @@ import numpy as np
 
 from effort_router.core.records import Split
 from effort_router.eval.candidates import Candidate
+from effort_router.eval.head_to_head import Plays
 from effort_router.eval.measure import lift_gain
 from effort_router.eval.operating_point import RISK, Pick, Trials, three_points, within_budget
 from effort_router.eval.outcomes import DEPLOYED, FIXED, Outcomes, pool
 from effort_router.eval.statistics import COST
 from effort_router.experiment.experiment import Experiment
+
+UNDRAFTED = "undrafted"
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,15 @@ def _calibrate(
     experiment: Experiment, candidate: Candidate | None, fixed: dict[Split, Outcomes], risk: float
 ) -> Calibrated:
     config = experiment.config.baseline
+    parts = list(fixed.values())
     if candidate:
         parts = [
-            replace(fixed[x], plays=fixed[x].plays | {candidate.name: plays}) for x, plays in candidate.plays.items()
+            replace(fixed[split], plays=fixed[split].plays | _curves(candidate, split)) for split in candidate.plays
         ]
-    else:
-        parts = list(fixed.values())
     outcomes = pool(parts)
     levels, routed = _trials(outcomes, FIXED), _trials(outcomes, candidate.name) if candidate else None
+    if routed and UNDRAFTED in outcomes.plays:
+        routed = replace(routed, undrafted=_trials(outcomes, UNDRAFTED))
     baseline = outcomes.levels.index(outcomes.baseline)
     picks = three_points(levels, routed, baseline, config.tolerance, risk)
     default, fits = (
@@ -61,6 +65,11 @@ def _calibrate(
     saving = 1 - picks.points["safe"].usd / baseline_usd if baseline_usd else 0
     points = picks.points | {DEPLOYED: default}
     return Calibrated(candidate, len(levels.usd), points, saving, picks.tasks_to_prove_likely, fits)
+
+
+def _curves(candidate: Candidate, split: Split) -> dict[str, list[Plays]]:
+    undrafted = {UNDRAFTED: candidate.undrafted[split]} if candidate.undrafted else {}
+    return {candidate.name: candidate.plays[split]} | undrafted
 
 
 def _trials(outcomes: Outcomes, name: str) -> Trials:

@@ -53,7 +53,7 @@ LabelConfig:
 ToolRule: {match: arguments, key_arguments: null}
 ObjectiveConfig: {target: utility, cost_weight: null, step_weight: null}
 RouterConfig: {base: Qwen/Qwen3-1.7B, layers: null, pooling: false, cost_range: true, lora_rank: null, train_embeddings: true,
-  rationale: after, rationale_tokens: 160, price: null}
+  rationale: after, rationale_tokens: 160, price: null, drafts: true}
 ViewConfig: {kind: append, window: 4096, task_tokens: 512, action_tokens: 64, observation_tokens: 192, glance_tokens: 64,
   tail_characters: 8000}
 SftConfig:

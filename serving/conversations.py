@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from cachetools import LRUCache
 
-from effort_router.core.identity import fingerprint, is_instruction
+from effort_router.core.identity import fingerprint, is_instruction, logged_name
 from effort_router.core.messages import Body, Message
 from effort_router.core.wire.api import SENT_BACK, Api
 from effort_router.core.wire.bodies import encode
@@ -91,7 +91,7 @@ class Conversations:
             if not is_instruction(message):
                 prints.append(line)
         place = self._names.place(who, messages, prints)
-        conversation = hashlib.sha256(encode(label)).hexdigest()[:16] if label else place.conversation
+        conversation = logged_name(label) if label else place.conversation
         before = next(filter(None, map(self._continue, reversed(earlier))), None)
         return Turn(messages, conversation, place.step, digest.digest(), before, characters)
 

@@ -3,6 +3,7 @@ import json
 from statistics import fmean
 
 import pytest
+from conftest import cli, read_lines
 
 from effort_router.core.config.recipes import load_config
 from effort_router.core.episode import Attempt, Decision, run_episode
@@ -59,7 +60,7 @@ def test_every_task_is_solved_by_acting_perfectly():
         ("pickup", "redirect_order", 0, 1),
         ("keeping", "refund_order", 3, 1),  # more than was paid, so the shop refuses
         ("refund", "refund_order", 0, 0),
-        ("cancel", "get_order", -1, 0),  # says that it is done
+        ("exchange", "exchange_item", 0, 0),
     ],
 )
 def test_some_wrong_steps_cost_a_step_and_others_the_task(words, tool, mistake, success):
@@ -94,14 +95,20 @@ def fixed_episodes(tmp_path, level, *overrides):
         return [episode for episode, _ in experiment.map(experiment.attempt, attempts, None)]
 
 
-@pytest.mark.parametrize(
-    ("level", "success", "tokens"), [("low", 0.35, 15.5), ("medium", 0.473, 85), ("high", 0.548, 625)]
-)
-def test_the_simulator_is_shaped_on_the_retail_figures(tmp_path, level, success, tokens):
-    episodes = fixed_episodes(tmp_path, level, "env.tasks=1000")
-    assert fmean(x.success for x in episodes) == pytest.approx(success, abs=0.04)
-    per_step = sum(x.ledger.backbone.reasoning_tokens for x in episodes) / sum(len(x.levels) for x in episodes)
-    assert per_step == pytest.approx(tokens, rel=0.1)
+def test_in_the_simulator_a_higher_level_does_better_and_thinks_longer(tmp_path):
+    by_level = [fixed_episodes(tmp_path, level, "env.tasks=500") for level in ("low", "medium", "high")]
+    success = [fmean(x.success for x in episodes) for episodes in by_level]
+    tokens = [fmean(x.ledger.backbone.reasoning_tokens / len(x.levels) for x in episodes) for episodes in by_level]
+    assert 0.3 < success[0] < success[1] < success[2] < 0.8
+    assert 4 * tokens[0] < tokens[1] < tokens[2] / 4
+
+
+def test_the_simulators_labels_are_near_the_papers_mix(tmp_path):
+    for stage in ("collect", "label"):
+        cli(stage, "demo", "env.tasks=200", f"run_dir={tmp_path}")
+    labels = [step["label"] for step in read_lines(tmp_path / "steps.jsonl") if step["label"]]
+    shares = [labels.count(level) / len(labels) for level in ("low", "medium", "high")]
+    assert shares == pytest.approx([0.57, 0.14, 0.28], abs=0.07)
 
 
 @pytest.mark.parametrize(

@@ -26,12 +26,12 @@ class SharedRow:
 
 
 def shared_rows(rollouts: Sequence[list[Choice]], advantages: Sequence[float]) -> list[SharedRow]:
-    """Rollouts that read the same view and wrote the same text share a row, wherever each of them read on."""
+    """Rollouts that read the same view and wrote the same text share a row, wherever each read on or drafted."""
     users: dict[Row, list[tuple[Mark, Choice, float]]] = defaultdict(list)
     for choices, advantage in zip(rollouts, advantages, strict=True):
         remaining = iter(choices)
         for row in rows_of((choice.ids, choice.branch) for choice in choices):
-            glanced = Row(row.trunk, tuple(mark for mark in row.marks if not mark.reads_on))
+            glanced = Row(row.trunk, tuple(mark for mark in row.marks if not mark.repeats))
             users[glanced] += [(mark, next(remaining), advantage) for mark in row.marks]
     shared = []
     for row, made in users.items():
@@ -65,7 +65,7 @@ class Actions:
         choices = [choice for _, choice, _ in options]
         self._decisions = tensor([decision for decision, _, _ in options], torch.long)
         self._options = tensor([choice.option for choice in choices], torch.long)
-        self._charges = tensor([choice.charges for choice in choices], torch.float32).view(-1, len(routing.levels) + 1)
+        self._charges = tensor([choice.charges for choice in choices], torch.float32).view(-1, routing.options)
         self._played = tensor([choice.logits for choice in choices], torch.float32).view(-1, len(routing.token_ids))
         self._tokens = tensor([token for token, _ in tokens], torch.long)
         self.advantages = tensor([each[-1] for each in (*options, *tokens)], torch.float32)

@@ -2,7 +2,8 @@
 
 TRL supplies the grouping, the objective and the optimiser. How this departs from its GRPO:
 - A rollout is a whole episode from the shared episode loop, live or replayed, and may be several token sequences.
-- A level's probability is softmax(score / τ), after the cost of switching. Reading on is one more option.
+- A level's probability is softmax(score / τ), after the cost of switching. Reading on and drafting are
+  options too, and a draft that is made is followed by one more choice.
 - Rollouts that read the same tokens share one forward pass, as all of a one-step or replayed task's do.
 
 Run as `effort-router grpo CONFIG`, or as `accelerate launch -m effort_router.training.grpo CONFIG`.

@@ -26,15 +26,19 @@ def label_readout(features: np.ndarray, examples: list[Example], folds: np.ndarr
     return fit.then(slopes, offsets)
 
 
+def success_and_cost(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, levels: int) -> list[Linear]:
+    rates, logs = targets[:, :levels], targets[:, levels : 2 * levels]
+    ridge = Ridge(features, folds, FOLDS)
+    return [as_log_odds(ridge.fit(rates), rates), as_log_mean(ridge.fit(logs), logs)]
+
+
 def utility_readout(
     features: np.ndarray, examples: list[Example], folds: np.ndarray, routing: Routing
 ) -> tuple[Linear, np.ndarray]:
     """The read-out, and at each mark what reading on gains; NaN where there is no more to read."""
     levels = len(routing.levels)
     targets = np.concatenate([each.targets for each in examples]).astype(float)
-    rates, logs = targets[:, :levels], targets[:, levels:-1]
-    ridge = Ridge(features, folds, FOLDS)
-    fits = [as_log_odds(ridge.fit(rates), rates), as_log_mean(ridge.fit(logs), logs)]
+    fits = success_and_cost(features, targets, folds, levels)
     outputs = np.hstack([*(fit.held_out for fit in fits), np.zeros((len(folds), 1))])
 
     utilities = np.concatenate([each.utilities for each in examples])
@@ -48,5 +52,8 @@ def utility_readout(
         outputs[glances, -1:] = fits[-1].held_out
     else:
         fits.append(Linear(np.zeros((FOLDS + 1, 1, features.shape[1])), np.zeros((FOLDS + 1, 1)), outputs[:, -1:]))
-    weights, offsets = np.hstack([fit.weights for fit in fits]), np.hstack([fit.offsets for fit in fits])
-    return Linear(weights, offsets, outputs), gains
+    return side_by_side(fits, outputs), gains
+
+
+def side_by_side(fits: list[Linear], held_out: np.ndarray) -> Linear:
+    return Linear(np.hstack([fit.weights for fit in fits]), np.hstack([fit.offsets for fit in fits]), held_out)

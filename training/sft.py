@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
 from transformers import PreTrainedTokenizerBase, set_seed
 from trl import SFTConfig, SFTTrainer
 
@@ -35,7 +35,6 @@ from effort_router.experiment.experiment import Experiment
 from effort_router.routers.engine.attention import PackedRows
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.learned import cross_fit
-from effort_router.routers.learned.calibration import with_cost_range
 from effort_router.routers.learned.encoder import Encoder
 from effort_router.routers.learned.ridge import log_odds
 from effort_router.routers.learned.routing import FORMAT, WARM, OperatingPoint, Routing
@@ -43,6 +42,7 @@ from effort_router.routers.learned.shared_text import learn_shared
 from effort_router.routers.learned.targets import TARGETS
 from effort_router.routers.learned.weights import body_parameters, load_base, save_checkpoint
 from effort_router.training.checkpoint import finish_stage
+from effort_router.training.drafts import drafting_to_try, judging_in
 from effort_router.training.launch import launch
 from effort_router.training.learning import learner
 from effort_router.training.trainer import MicroBatches, fit, per_process, trainer_arguments
@@ -71,7 +71,11 @@ def sft_loss(
     """Summed over decisions, the rationales' cross-entropy included."""
     logits, text = model(PackedRows([example.row for example in examples], device))
     targets = torch.from_numpy(np.concatenate([example.targets for example in examples])).to(device)
-    return LOSSES[routing.target](routing.outputs(logits, torch), targets) - rationale_weight * text.sum()
+    outputs = routing.outputs(logits, torch)
+    if routing.drafting:  # a mark after a draft trains the outputs that follow the others, which have no `more`
+        judging, width = torch.from_numpy(judging_in(examples)).to(device), targets.shape[1]
+        outputs = torch.where(judging[:, None], pad(outputs[:, width:], (0, 1)), outputs[:, :width])
+    return LOSSES[routing.target](outputs, targets) - rationale_weight * text.sum()
 
 
 class RouterSFTTrainer(MicroBatches, SFTTrainer):
@@ -143,28 +147,30 @@ def train_sft(experiment: Experiment) -> None:
     labelled = read_labelled(experiment)
     model, tokenizer = load_base(config.router, len(experiment.levels), config.objective.target)
     routing = untrained_routing(config, experiment.suite, model, labelled.objective)
+    # A router that writes before it chooses has no answer until it has learned to write.
+    stands_alone = config.sft.warm_start and not routing.rationale.comes_first
+    if config.router.drafts and stands_alone and routing.predicts.is_priced:
+        steps = [step for episode in labelled.episodes["train"] for step in episode.steps]
+        routing = replace(routing, drafting=drafting_to_try(steps))
     routing, training, validation = _examples(experiment, labelled, routing, tokenizer)
     if is_main_process():
         shutil.rmtree(run.path / WARM, ignore_errors=True)
         (run.path / cross_fit.FILE).unlink(missing_ok=True)
 
-    # A router that writes before it chooses has no answer until it has learned to write.
-    stands_alone = config.sft.warm_start and not routing.rationale.comes_first
     trains_on = config.sft.epochs or config.grpo.epochs or not stands_alone
     reads_on = any(mark.reads_on for example in training for mark in example.row.marks)
     if config.sft.warm_start or config.router.pooling or config.router.layers == "auto" or reads_on:
         examples = training + validation if stands_alone else training
-        start = WarmStart(config, model, routing, examples, _folds(experiment, examples))
+        start = WarmStart(config, model, tokenizer, routing, examples, _folds(experiment, examples))
         if stands_alone and is_main_process():
-            whole, fits = start.on_every_task()
-            whole = with_cost_range(whole, fits.logits) if config.router.cost_range else whole
+            whole, fits = start.on_every_task(config.router.cost_range)
             save_checkpoint(run.path / WARM if trains_on else run.checkpoints["sft"], model, tokenizer, whole)
             fits.save(run.path)
         if not trains_on:
             note("The warm start is the router: SFT and GRPO are off. Set sft.epochs=1 or grpo.epochs=1 to try them.")
             run.metrics["sft"].unlink(missing_ok=True)
             return
-        routing = start.on_first(len(training), use=config.sft.warm_start)
+        routing, training = start.on_first(len(training), use=config.sft.warm_start)
 
     metrics = []
     if config.sft.epochs:
@@ -190,7 +196,7 @@ def _examples(
     clipped = {kind: tally[f"clipped_{kind}"] / tally[kind] for kind in ("requests", "observations") if tally[kind]}
     routing = replace(routing, clipped=clipped)
     if routing.predicts.is_priced:
-        levels, targets = len(routing.levels), np.concatenate([example.targets for example in training])
+        levels, targets = len(routing.levels), np.concatenate([each.without_drafts().targets for each in training])
         offsets = [*log_odds(targets[:, :levels].mean(0)).tolist(), *routing.offsets[levels:]]
         routing = replace(routing, offsets=offsets)
     return routing, training, sft_examples(episodes["validation"], [], routing, encoder)

@@ -71,6 +71,7 @@ class RouterConfig(Section):
     base: str = "Qwen/Qwen3-1.7B"
     layers: PositiveInt | Literal["auto"] | None = None
     pooling: bool = False
+    drafts: bool = True
     cost_range: bool = True
     lora_rank: PositiveInt | None = None
     train_embeddings: bool = True

@@ -24,6 +24,7 @@ class Request:
     tools: list[Tool] = field(default_factory=list)
     params: Body = field(default_factory=dict)
     earlier: Sequence[Level] = ()  # the levels of the model's latest turns, where this one may be set by an update
+    is_draft: bool = False  # a table of outcomes then answers with one real sample, not with the level's mean
 
 
 class ModelClient(Protocol):

@@ -9,7 +9,7 @@ from effort_router.core.config import Config
 from effort_router.core.errors import UserError
 from effort_router.core.files import read_json, read_jsonl, write_json, write_jsonl
 from effort_router.core.progress import note
-from effort_router.core.records import Episode, Split, Step, Task, Trajectory
+from effort_router.core.records import Episode, JudgedDraft, Split, Step, Task, Trajectory
 from effort_router.core.seeds import share_of
 from effort_router.data_pipeline.labelling.estimates import Estimator
 from effort_router.data_pipeline.labelling.matching import check_rules
@@ -62,9 +62,16 @@ def label(experiment: Experiment) -> None:
 def _recorded_step(experiment: Experiment, trajectory: Trajectory) -> Step:
     evidence = experiment.suite.outcomes[trajectory.task_id]
     index = label_of([each.match_rate for each in evidence.values()], experiment.config.label)
-    return Step(
-        trajectory.task_id, len(trajectory.messages), evidence, None if index is None else experiment.levels[index]
-    )
+    level = None if index is None else experiment.levels[index]
+    draft = experiment.suite.draft_of(trajectory.task_id)
+    return Step(trajectory.task_id, len(trajectory.messages), evidence, level, draft)
+
+
+def _draft_in(grid: Grid, level: str) -> JudgedDraft | None:
+    first = grid[0][0]
+    if not (first.said and first.counts) or first.verdict in ("failed", "unreadable"):
+        return None
+    return JudgedDraft(level, first.said, first.counts.output, right=first.verdict == "match")
 
 
 def in_exhaustive_share(config: Config, place: Place) -> bool:
@@ -190,7 +197,8 @@ class _Table:
             judged = [(place, grid) for place, grid in replayed if any(tally(samples)[1] for samples in grid)]
             for (place, grid), evidence in zip(judged, estimator.evidence([grid for _, grid in judged]), strict=True):
                 index = leading_label(grid, config)
-                steps.append(Step(task_id, place.at, evidence, None if index is None else levels[index]))
+                level = None if index is None else levels[index]
+                steps.append(Step(task_id, place.at, evidence, level, _draft_in(grid, levels[0])))
         if unjudged := sum(map(len, grids.values())) - len(steps):
             note(f"{unjudged:,} steps got no verdict at any level, and are left out.")
         if truncated := sum(each.truncated for step in steps for each in step.evidence.values()):

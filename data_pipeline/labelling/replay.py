@@ -12,7 +12,8 @@ from effort_router.core.messages import text_of
 from effort_router.core.progress import together
 from effort_router.core.records import Trajectory
 from effort_router.core.seeds import seed_of
-from effort_router.core.thinking import thinking_length
+from effort_router.core.thinking import said_in, thinking_length
+from effort_router.core.wire.effects import has_effects
 from effort_router.data_pipeline.failures import Failures
 from effort_router.data_pipeline.labelling.matching import Matcher
 from effort_router.data_pipeline.labelling.rules import Grid, Sample, Verdict, next_level
@@ -85,7 +86,9 @@ class Replayer:
         # These seeds are not collection's, so the reference sample counts in no match rate.
         seed = seed_of(self._config.seed, "replay", trajectory.task_id, at, k)
         history, counts, reason = trajectory.history(at), None, None
-        thinking = 0
+        thinking, said = 0, None
+        # Lazy replay always draws this sample, so whether it is there says nothing about its verdict.
+        is_draft = (level, k) == (0, 0) and not has_effects({"tools": trajectory.tools_at(at)})
         verdict: Verdict
         try:
             for _ in range(MOST_THOUGHTS + 1):  # an agent may think first, and pays for that
@@ -98,6 +101,8 @@ class Replayer:
                     else reply.counts
                 )
                 thinking += thinking_length(reply.message)
+                if is_draft and said is None:  # if it only thinks, that is all that a router would see of it
+                    said = said_in(reply.message)
                 if reply.truncated or not self.matcher.only_thinks(reply.message):
                     break
                 results = [
@@ -112,4 +117,4 @@ class Replayer:
         except Crash as crash:
             verdict, reason = "unreadable" if isinstance(crash, Unreadable) else "failed", str(crash)
         self.failures.count(reason)
-        return Sample(verdict, counts, thinking)
+        return Sample(verdict, counts, thinking, said)

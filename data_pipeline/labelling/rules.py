@@ -9,6 +9,7 @@ from typing import Literal
 
 from effort_router.core.config.labelling import LabelConfig
 from effort_router.core.ledger import Counts
+from effort_router.core.messages import Message
 
 Verdict = Literal["match", "wrong", "truncated", "failed", "unreadable"]
 
@@ -18,6 +19,7 @@ class Sample:
     verdict: Verdict
     counts: Counts | None  # None where the call failed
     thinking: int = 0  # characters
+    said: Message | None = None  # kept only where the sample can stand for a draft
 
 
 Grid = list[list[Sample]]  # each level's samples at one step, in the order of their seeds

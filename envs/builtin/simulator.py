@@ -1,7 +1,7 @@
 """A seeded stand-in for a reasoning model on the help desk, speaking Chat Completions.
 
-A higher level is never worse. Its labels, and its success and reasoning tokens per level, are shaped on the Ares
-paper's τ-bench figures. It shows that the machinery works and says nothing about a real model.
+A higher level is never worse. Its labels are near the mix that the Ares paper found on τ-bench.
+It shows that the machinery works and says nothing about a real model.
 """
 
 import math

@@ -1,5 +1,6 @@
 """Recorded runs: one-step tasks whose outcome at every level is already known."""
 
+import json
 import math
 import re
 import unicodedata
@@ -21,15 +22,19 @@ from effort_router.core.files import parse
 from effort_router.core.ledger import Counts, Price, mean_count
 from effort_router.core.llm.client import Request
 from effort_router.core.messages import Message, Tool
-from effort_router.core.records import Episode, Evidence, Task, Trajectory
+from effort_router.core.records import Episode, Evidence, JudgedDraft, Task, Trajectory
 from effort_router.core.seeds import file_digest
 from effort_router.core.splits import Splits
+from effort_router.core.thinking import said_in
 from effort_router.core.wire.api import Reply
 from effort_router.envs.data.level_prices import Rate, level_rates
 from effort_router.envs.data.tables import Named, Table, check_roles, column_name
+from effort_router.envs.replay import played_back
 from effort_router.envs.suite import Run, Suite
 
 MOST_LEVELS = 32
+# A missing response is read as an empty one. Were many missing, a router would learn why, which no real draft shows.
+LEAST_WITH_RESPONSE = 0.9
 SYNONYMS = {
     "cost": r"(total_)?((usd_)?(cost|spend|price)|(cost|spend|price)_?(in_)?[(\[]?(usd|dollars|\$)[)\]]?|usd|dollars)",
     "input_tokens": "prompt_tokens",
@@ -62,6 +67,11 @@ def _flag(value: Any) -> Any:
     return value[0] if isinstance(value, str) and re.fullmatch(r"[01][.,]0+", value) else value
 
 
+def _as_text(value: Any) -> Any:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+Flag = Annotated[bool, BeforeValidator(_flag)]
 Tokens = Annotated[NonNegativeInt, BeforeValidator(_whole)]
 Text = Annotated[str, BeforeValidator(lambda x: unicodedata.normalize("NFC", x) if isinstance(x, str) else x)]
 
@@ -73,11 +83,12 @@ class RecordedRun(BaseModel):
     prompt: Text
     level: Text
     group: Text | None = None
-    success: Annotated[bool, BeforeValidator(_flag)]
+    success: Flag
     input_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
     reasoning_tokens: Tokens | None = None
     cost: Annotated[NonNegativeFloat, BeforeValidator(_dollars)] | None = None
+    response: Annotated[Text | None, BeforeValidator(_as_text)] = None
 
     @model_validator(mode="after")
     def _has_a_cost(self) -> Self:
@@ -90,7 +101,7 @@ class _TableRun(RecordedRun):
     model: Text | None = None
 
 
-COLUMNS = [*_TableRun.model_fields, "response"]
+COLUMNS = list(_TableRun.model_fields)
 
 
 @dataclass(frozen=True)
@@ -99,6 +110,7 @@ class Cell:
 
     counts: Counts
     evidence: Evidence
+    draft: JudgedDraft | None = None  # the first run, at the cheapest level
 
 
 @dataclass(frozen=True)
@@ -158,6 +170,12 @@ def read_recorded(path: Path, pricing: Pricing, named: Named) -> RecordedRuns:
 
     cells = {key: {name: _cell(x, rates[name].price) for name, x in each.items()} for key, each in complete.items()}
     levels = sorted(names, key=lambda name: (fmean(each[name].evidence.usd for each in cells.values()), name))
+    firsts = {key: by_level[levels[0]][0] for key, by_level in complete.items()}
+    if fmean(run.response is not None for run in firsts.values()) >= LEAST_WITH_RESPONSE:
+        for key, run in firsts.items():
+            message = said_in({"content": run.response})
+            draft = JudgedDraft(levels[0], message, run.output_tokens, right=run.success)
+            cells[key][levels[0]] = replace(cells[key][levels[0]], draft=draft)
     incomplete = len(runs) - len(complete)
     notes = [f"{incomplete:,} of {len(runs):,} tasks are incomplete and left out ({gaps})."] if incomplete else []
     notes += [*_price_notes(unpriced, rates), *table.notes(COLUMNS)]
@@ -212,21 +230,27 @@ def _cell(runs: Sequence[RecordedRun], price: Price) -> Cell:
 
 
 class Playback(Environment):
-    """Environment and backbone of one recorded task: the reply names its level, and the record grades it."""
+    """Environment and backbone of one recorded task. The record grades the latest reply."""
 
     def __init__(self, task: Task, cells: dict[str, Cell]) -> None:
         self._task = task
         self._cells = cells
+        self._success = 0.0
 
     async def start(self) -> tuple[list[Message], list[Tool]]:
         return [{"role": "user", "content": self._task.prompt}], []
 
     async def complete(self, request: Request) -> Reply:
         assert request.level
-        return Reply({"role": "assistant", "content": request.level.name}, self._cells[request.level.name].counts)
+        cell = self._cells[request.level.name]
+        if request.is_draft:
+            reply, self._success = played_back(cell.draft, cell.counts)
+        else:
+            reply, self._success = Reply({"role": "assistant", "content": ""}, cell.counts), cell.evidence.match_rate
+        return reply
 
     async def step(self, action: Message) -> Outcome:
-        return Outcome([], success=self._cells[action["content"]].evidence.match_rate)
+        return Outcome([], success=self._success)
 
 
 @dataclass(frozen=True)
@@ -250,6 +274,9 @@ class RecordedSuite(Suite):
     def outcomes(self) -> dict[str, dict[str, Evidence]]:
         levels = self.rules.names
         return {task: {level: cells[level].evidence for level in levels} for task, cells in self.cells.items()}
+
+    def draft_of(self, task_id: str) -> JudgedDraft | None:
+        return self.cells[task_id][self.rules.names[0]].draft
 
 
 def load(config: Config) -> Suite:

@@ -1,6 +1,7 @@
 """The report's tables, each under the name of its CSV file."""
 
 from effort_router.core.ledger import Ledger, Usage, dollars
+from effort_router.core.records import DraftTally
 from effort_router.core.text import Table
 from effort_router.eval.report.formats import Interval, count, per_thousand, percent, router_name
 from effort_router.eval.report.summary import headline_tables, policies, policy_table
@@ -27,6 +28,7 @@ def all_tables(results: Results) -> dict[str, Table]:
         "metrics": _metrics(results),
         "pass_k": _pass_k(results),
         "curves": policy_table(results, "Each point of each curve", points),
+        "drafts": _drafts(results),
         "ledger": _ledger(results),
         "ares": _ares(results),
         "fitting": _fitting(results),
@@ -67,6 +69,18 @@ def _pass_k(results: Results) -> Table:
     rows = [[name, *(f"{x:.1%}" for x in each.pass_k)] for name, each in policies(results) if each.pass_k]
     header = ["Policy", *(f"pass^{k + 1}" for k in range(len(results.fixed[0].pass_k)))]
     return Table("Tasks solved in all of k trials", header, rows)
+
+
+def _drafts(results: Results) -> Table:
+    def row(name: str, steps: float, drafts: DraftTally) -> list[str]:
+        shares = (f"{count / steps:.0%}" for count in (drafts.kept, drafts.wasted))
+        seconds = "unknown" if drafts.seconds is None else f"{drafts.seconds:.3g}"
+        return [name, *shares, per_thousand(drafts.wasted_usd), seconds]
+
+    named = [(f"router at {name}", point.summary) for name, point in results.points.items()]
+    rows = [row(name, each.steps, each.drafts) for name, each in named if each.drafts]
+    header = ["Policy", "Steps with a draft kept", "Wasted", "$ wasted / 1k tasks", "Seconds added to a task"]
+    return Table("Drafts", header, rows)
 
 
 def _parts(ledger: Ledger) -> list[tuple[str, Usage]]:

@@ -63,7 +63,7 @@ def advice(results: Results) -> list[str]:
         lines = _within_budget(results)
     else:
         lines = [*_safe(results), *_unproven(results)]
-    lines += _payback(results)
+    lines += _drafts(results) + _payback(results)
     if results.measures == "agreement":
         lines.append(
             "This measured agreement with the logs, and not task success. A loss is a conversation that gains a wrong "
@@ -137,6 +137,18 @@ def _unproven(results: Results) -> list[str]:
     elif name == "likely":
         lines.append(f"`likely` is so near the tolerance that no number of {_unit(results)} would prove it.")
     return lines
+
+
+def _drafts(results: Results) -> list[str]:
+    for name, point in ({} if results.too_few else results.points).items():
+        if drafts := point.summary.drafts:
+            kept, wasted = (count / point.summary.steps for count in (drafts.kept, drafts.wasted))
+            wait = "" if drafts.seconds is None else f" They add {drafts.seconds:.2g} seconds to a task."
+            return [
+                f"At `{name}` the router first tries {results.levels[0]} on {kept + wasted:.0%} of steps: it keeps "
+                f"that draft on {kept:.0%}, and wastes it on {wasted:.0%}. The saving counts their cost.{wait}"
+            ]
+    return []
 
 
 def _payback(results: Results) -> list[str]:

@@ -1,7 +1,7 @@
 """An episode as token sequences, so that one pass covers all its decisions.
 
-A row's trunk is the view. Rationales and the rest of an observation hang off it as branches: each sees the trunk
-up to its own decision, and nothing sees a branch.
+A row's trunk is the view. Rationales, drafts and the rest of an observation hang off it as branches: each sees the
+trunk up to its own decision, and nothing sees a branch.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,7 @@ class Branch:
     text: Ids  # what the router writes, or is taught to
     close: Ids = ()  # put after a text that ran out of room
     decides: bool = False  # the level is read at the branch's end, not before it
+    is_draft: bool = False
 
     @property
     def ids(self) -> Ids:
@@ -24,6 +25,10 @@ class Branch:
     @staticmethod
     def reading_on(more: Ids) -> "Branch":
         return Branch(more, (), decides=True)
+
+    @staticmethod
+    def judging(draft: Ids) -> "Branch":
+        return Branch(draft, (), decides=True, is_draft=True)
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,17 @@ class Mark:
     branch: Branch | None = None
 
     @property
-    def reads_on(self) -> bool:
-        """Whether this is the decision before it over again, after `more`."""
+    def repeats(self) -> bool:
+        """Whether this is the decision before it over again, after `more` or after a draft."""
         return bool(self.branch and not self.branch.text)
+
+    @property
+    def judges(self) -> bool:
+        return bool(self.branch and self.branch.is_draft)
+
+    @property
+    def reads_on(self) -> bool:
+        return self.repeats and not self.judges
 
 
 @dataclass(frozen=True)

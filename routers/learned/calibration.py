@@ -18,13 +18,17 @@ COST_WEIGHTS = 101
 MOST_STEPS = 3000  # that the cost weights are spread over
 
 
-def recalibrate(routing: Routing, logits: np.ndarray, targets: np.ndarray, known: np.ndarray) -> Routing:
+def recalibrate(
+    routing: Routing, logits: np.ndarray, targets: np.ndarray, known: np.ndarray, judging: bool = False
+) -> Routing:
     """Puts outputs back on the scale of their `targets`, from validation steps' `logits`; both are [steps, outputs].
 
     Success and cost get one slope each, held towards 1 as far as it is uncertain. Each level's offsets then make its
-    mean prediction that of `known`, the targets of all labelled steps.
+    mean prediction that of `known`, the targets of all labelled steps. `judging` is for the outputs after a draft.
     """
-    levels, outputs = len(routing.levels), routing.outputs(logits)
+    levels = len(routing.levels)
+    own = slice(-2 * levels, None) if judging else slice(2 * levels)
+    outputs = routing.outputs(logits)[:, own]
     success, cost = slice(levels), slice(levels, 2 * levels)
     centred = outputs - outputs.mean(0)
 
@@ -42,9 +46,11 @@ def recalibrate(routing: Routing, logits: np.ndarray, targets: np.ndarray, known
     cost_slope = max(float(((x * y).sum() + prior) / ((x * x).sum() + prior + 1e-12)), 0)
     logs = cost_slope * x + np.log(np.exp(known[:, cost]).mean(0) / np.exp(cost_slope * x).mean(0))
 
-    scales = np.array(routing.scales) * np.repeat([slope, cost_slope, 1], [levels, levels, 1])
-    wanted = np.hstack([log_odds(slope, known[:, success]), logs, outputs[:, -1:]])
-    return replace(routing, scales=scales.tolist(), offsets=(wanted - scales * logits).mean(0).tolist())
+    scales, offsets = np.array(routing.scales), np.array(routing.offsets)
+    scales[own] *= np.repeat([slope, cost_slope], levels)
+    wanted = np.hstack([log_odds(slope, known[:, success]), logs])
+    offsets[own] = (wanted - scales[own] * logits[:, own]).mean(0)
+    return replace(routing, scales=scales.tolist(), offsets=offsets.tolist())
 
 
 def _with_prior(surprise: Callable[[float], float]) -> Callable[[float], float]:
@@ -75,11 +81,15 @@ def even_cost_weights(worth: Callable[[Any], np.ndarray], usd: np.ndarray, usual
     return candidates[(first + count // 2)[chosen]].tolist()
 
 
-def with_cost_range(routing: Routing, logits: np.ndarray) -> Routing:
-    """`logits` are of steps that the router was not trained on."""
-    logits = logits[:: math.ceil(len(logits) / MOST_STEPS)]
-    weights = even_cost_weights(partial(routing.worth, logits), routing.step_usd(logits), routing.objective.cost_weight)
-    return replace(routing, cost_weights=weights)
+def with_cost_range(routing: Routing, logits: np.ndarray, judged: np.ndarray | None = None) -> Routing:
+    """`logits` are of steps that the router was not trained on, and `judged` of such steps' drafts."""
+    outputs, target, objective = routing.outputs(logits), routing.predicts, routing.objective
+    if routing.drafting and judged is not None:  # drafts go on saving at weights where no other choice changes
+        after = routing.predictions(judged, judging=True)
+        outputs = np.vstack([outputs[:, : after.shape[1]], after])
+    outputs = outputs[:: math.ceil(len(outputs) / MOST_STEPS)]
+    worth, usd = partial(target.worth, outputs, objective, xp=np), target.step_usd(outputs, objective, np)
+    return replace(routing, cost_weights=even_cost_weights(worth, usd, objective.cost_weight))
 
 
 def spread(weights: int, points: int) -> list[int]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import torch
@@ -10,15 +11,18 @@ from transformers import PreTrainedTokenizerBase
 
 from effort_router.core.episode import Decision
 from effort_router.core.files import parse
-from effort_router.core.messages import Conversation, Message
+from effort_router.core.ledger import total
+from effort_router.core.messages import Body, Message
 from effort_router.core.progress import map_concurrently
+from effort_router.core.records import Draft
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Reader, Reads
+from effort_router.routers.learned.asks import Ask
 from effort_router.routers.learned.encoder import Encoder
 from effort_router.routers.learned.explanation import Explanation, explanation_of
 from effort_router.routers.learned.routing import OperatingPoint, Routing
 from effort_router.routers.learned.session import Exploration, Session
-from effort_router.routers.learned.view import DECISION_CUE, MORE_CUE
+from effort_router.routers.learned.view import DECISION_CUE, DRAFT_CUE, LENGTH_MARK, MORE_CUE, MOST_LENGTH_MARKS
 
 R = TypeVar("R", bound=Reads)
 
@@ -46,17 +50,27 @@ class LearnedRouter(Generic[R]):
         cues = [encode.rationale_cue(level) for level in (None, *routing.levels)]
         rationale = max(map(len, cues)) + routing.rationale_tokens + 1 if routing.rationale.is_written else 0
         more = len(encode.encode(MORE_CUE) + encode.encode(DECISION_CUE)) + routing.view.observation_tokens
+        if routing.drafting:
+            more += len(encode.encode(DRAFT_CUE + LENGTH_MARK * MOST_LENGTH_MARKS)) + routing.view.observation_tokens
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         reader = Reader(model, device, routing.view.window + max(rationale, more), conversations, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 
-    def route(self, messages: list[Message], cost_weight: float | None = None, point: str | None = None) -> Decision:
+    def route(
+        self,
+        messages: list[Message],
+        cost_weight: float | None = None,
+        point: str | None = None,
+        draft: Body | None = None,
+    ) -> Decision:
         """The level for the next step of a conversation in OpenAI chat form, and each level's score.
 
         `cost_weight` is the success that a dollar is worth. It replaces the checkpoint's operating point, and so does
-        `point`, which is `safe`, `likely` or `thrifty`.
+        `point`, which is `safe`, `likely` or `thrifty`. `draft` is a reply to judge: its `level`, `message` and
+        `output_tokens`. It is to be kept if its level is returned.
         """
-        return self.route_many([messages], cost_weight, point)[0]
+        ask = parse(Ask, {"messages": messages, "draft": draft}, "conversation 0")
+        return self.decide_many([ask], self.routing.point_named(point, cost_weight))[0][0]
 
     def route_many(
         self, conversations: Sequence[list[Message]], cost_weight: float | None = None, point: str | None = None
@@ -73,28 +87,32 @@ class LearnedRouter(Generic[R]):
         return [str(why) for _, why in self.decide_many(_checked(conversations), chosen, why=True)]
 
     def decide_many(
-        self, conversations: Sequence[list[Message]], point: OperatingPoint | None = None, why: bool = False
+        self, asks: Sequence[Ask], point: OperatingPoint | None = None, why: bool = False
     ) -> list[tuple[Decision, Explanation | None]]:
-        """For conversations that are already checked: each one's decision, and with `why` its explanation."""
+        """Each one's decision, and with `why` its explanation."""
         routing, chosen = self.routing, point or self.routing.operating_point
         can_write = routing.rationale.is_written and routing.fluent
 
-        async def decide(messages: list[Message]) -> tuple[Decision, Explanation | None]:
+        for ask in asks:
+            ask.check_against(routing.levels)
+
+        async def decide(ask: Ask) -> tuple[Decision, Explanation | None]:
             session = self.start(chosen)
-            decision = await session.decide(messages, ())
+            decision = await session.decide(ask.messages, ())
+            if ask.draft:
+                judged = await session.judge(Draft(ask.draft.level, ask.draft.message, ask.draft.output_tokens))
+                decision = replace(judged, usage=total([decision.usage, judged.usage]))
             if not why:
                 return decision, None
             written = await session.rationale(decision.level) if can_write else None
-            return decision, explanation_of(session.choices[-1], routing, chosen, written)
+            return decision, explanation_of(session.choices[-1], decision.level, routing, chosen, written)
 
-        return self._thread.submit(asyncio.run, map_concurrently(decide, conversations, CONVERSATIONS, None)).result()
+        return self._thread.submit(asyncio.run, map_concurrently(decide, asks, CONVERSATIONS, None)).result()
 
     def start(self, point: OperatingPoint | None = None, exploration: Exploration | None = None) -> Session:
         """A router for one conversation, for the episode loop."""
         return Session(self.reader, self.encoder, self.routing, point or self.routing.operating_point, exploration)
 
 
-def _checked(conversations: Sequence[list[Message]]) -> Sequence[list[Message]]:
-    for index, messages in enumerate(conversations):
-        parse(Conversation, {"messages": messages}, f"conversation {index}")
-    return conversations
+def _checked(conversations: Sequence[list[Message]]) -> list[Ask]:
+    return [parse(Ask, {"messages": each}, f"conversation {index}") for index, each in enumerate(conversations)]

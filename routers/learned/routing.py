@@ -13,6 +13,7 @@ from effort_router.core.errors import UserError
 from effort_router.core.ledger import MILLION, Price
 from effort_router.core.records import Objective
 from effort_router.core.switching import switching_usd
+from effort_router.routers.learned.drafts import LEAST_GAIN, Drafting, after_draft
 from effort_router.routers.learned.targets import TARGETS, Array, Target, like
 
 FILE = "routing.json"
@@ -20,6 +21,8 @@ WARM = "warm"  # the warm start's name and folder, beside those of the stages
 FORMAT = 2  # adds the fields that have defaults
 POINTS = ("safe", "likely", "thrifty")
 ZERO_TOKEN = "<|zero|>"
+
+DraftState = Literal["ruled_out", "possible", "made"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Routing:
     shared_text: list[int] = field(default_factory=list)  # checksums of what the view leaves out
     clipped: dict[str, float] = field(default_factory=dict)  # the share of training requests and observations
     fluent: bool = True  # False where the base lost layers or was never trained to write, so its text is nonsense
+    drafting: Drafting | None = None
 
     def point_named(self, name: str | None, cost_weight: float | None = None) -> OperatingPoint:
         """The point that a user asks for by its name or its cost weight, or else the default."""
@@ -84,29 +88,51 @@ class Routing:
     def outputs(self, logits: Array, xp: Any = np) -> Array:
         return like(logits, self.scales, xp) * logits + like(logits, self.offsets, xp)
 
-    def step_usd(self, logits: Array, xp: Any = np) -> Array:
-        return self.predicts.step_usd(self.outputs(logits, xp), self.objective, xp)
+    def predictions(self, logits: np.ndarray, judging: bool = False) -> np.ndarray:
+        """The outputs that hold before a draft or, with `judging`, after one."""
+        outputs = self.outputs(logits)
+        return after_draft(outputs, len(self.levels)) if judging else outputs
 
-    def worth(self, logits: Array, cost_weight: Array, xp: Any = np) -> Array:
-        return self.predicts.worth(self.outputs(logits, xp), self.objective, cost_weight, xp)
+    def scores(self, logits: np.ndarray, judging: bool = False) -> np.ndarray:
+        worth = self.predicts.worth(self.predictions(logits, judging), self.objective, self.objective.cost_weight, np)
+        return self.predicts.scores(worth)
 
-    def scores(self, logits: np.ndarray) -> np.ndarray:
-        return self.predicts.scores(self.worth(logits, self.objective.cost_weight))
+    @property
+    def options(self) -> int:
+        """The levels and reading on. With drafts there follow drafting, and the levels again for after a draft."""
+        return 2 * len(self.levels) + 2 if self.drafting else len(self.levels) + 1
 
     def values(self, logits: Array, cost_weight: Array, charges: Array, xp: Any = np) -> Array:
-        """The router takes the option of highest value: one of the levels or, after them, reading on."""
-        return self.predicts.values(self.worth(logits, cost_weight, xp), self.outputs(logits, xp), charges, xp)
+        """Of each of the `options`. The router takes the highest."""
+        outputs, objective, count = self.outputs(logits, xp), self.objective, len(self.levels)
+        values = self.predicts.values(self.predicts.worth(outputs, objective, cost_weight, xp), outputs, charges, xp)
+        if not self.drafting:
+            return values
+        levels = values[..., :count]
+        drafting = self.drafting.value(outputs, levels, charges[..., :1], objective, cost_weight, xp)
+        drafting = drafting - charges[..., count + 1, None]
+        # Reading on gains the same with a draft as without, so `level` is right for a caller that makes none.
+        best = xp.maximum(xp.amax(levels, axis=-1, keepdims=True), drafting)
+        reading_on = best + outputs[..., 2 * count, None] - charges[..., count, None]
+        judged = self.predicts.worth(after_draft(outputs, count, xp), objective, cost_weight, xp)
+        return xp.concatenate([levels, reading_on, drafting, judged - charges[..., count + 2 :]], axis=-1)
 
-    def charges(self, cost_weight: Array, cached: Sequence[float], step: int, unread: int) -> np.ndarray:
-        """What the scores leave out, in success: switching to each level, and reading `unread` more tokens.
+    def charges(
+        self, cost_weight: Array, cached: Sequence[float], step: int, unread: int, draft: DraftState = "ruled_out"
+    ) -> np.ndarray:
+        """What the scores leave out of each option, in success: switching, and reading `unread` tokens or a draft.
 
-        A column of cost weights gives a row for each.
+        An option that is not open has an infinite charge. A column of cost weights gives a row for each.
         """
+        count, per_token = len(self.levels), self.price.input / MILLION
         switching = switching_usd(cached, self.level_prices, step, self.objective.mean_steps)
-        charges = cost_weight * np.array([*switching, unread * self.price.input / MILLION])
-        if not unread:
-            charges[..., -1] = np.inf
-        return charges
+        usd, is_open = [*switching, unread * per_token], [draft != "made"] * count + [unread > 0]
+        least_gain = np.zeros(self.options)
+        if self.drafting:
+            usd += [self.drafting.read_tokens * per_token, 0, *switching[1:]]
+            is_open += [draft == "possible"] + [draft == "made"] * count
+            least_gain[count + 1] = LEAST_GAIN * self.objective.step_weight
+        return np.where(is_open, cost_weight * np.array(usd) + least_gain, np.inf)
 
 
 def limits_of(routing: Routing, point: OperatingPoint) -> list[str]:

@@ -1,19 +1,23 @@
-"""The learned router on one conversation: read, perhaps read on, choose, and bill what was read."""
+"""The learned router on one conversation: read, perhaps read on, choose, judge a draft, and bill what was read."""
 
 import copy
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from effort_router.core.episode import Decision
-from effort_router.core.ledger import Counts
+from effort_router.core.ledger import Counts, Usage
 from effort_router.core.messages import Message, action_positions
+from effort_router.core.records import Draft
 from effort_router.routers.engine.reader import Draw, Reading, Reads
 from effort_router.routers.engine.rows import Branch
 from effort_router.routers.learned.encoder import Encoder, Ids, common_prefix
-from effort_router.routers.learned.routing import OperatingPoint, Routing
+from effort_router.routers.learned.routing import DraftState, OperatingPoint, Routing
+from effort_router.routers.learned.targets import Array
 from effort_router.routers.learned.view import View
 
 
@@ -26,16 +30,25 @@ class Exploration:
     rng: random.Random
 
 
+class Situation(NamedTuple):
+    """What a choice's charges come from: see `Routing.charges`."""
+
+    cached: Sequence[float] = ()
+    step: int = 0
+    unread: int = 0
+    draft: DraftState = "ruled_out"
+
+
 @dataclass(frozen=True)
 class Choice:
-    """One choice with all that is needed to compute its probability again. A step that reads on makes two."""
+    """One choice with all that is needed to compute its probability again. Reading on or a draft adds one."""
 
     ids: Ids
     branch: Branch | None
     logits: np.ndarray
     charges: np.ndarray
     option: int | None  # an index into `Routing.values`; None where a rationale ran out of room while exploring
-    situation: tuple[Sequence[float], int, int] = ((), 0, 0)  # what the charges came from: see `Routing.charges`
+    situation: Situation = field(default_factory=Situation)
 
 
 class Session:
@@ -48,9 +61,16 @@ class Session:
         self._level = point.level
         self._weight = routing.cost_weight_at(point)
         self._exploration = exploration
+        self._drafts: DraftState = "possible" if routing.drafting and not point.level else "ruled_out"
+        self._latest: Decision | None = None
         self._view = View(routing.view, encoder)
         self._owner = object()
         self.choices: list[Choice] = []
+
+    def without_drafts(self) -> "Session":
+        """As a caller meets it who reads only `level`."""
+        self._drafts = "ruled_out"
+        return self
 
     def fork(self) -> "Session":
         """A copy that goes on by itself. It keeps only the last choice, and takes over the place in the KV cache."""
@@ -70,26 +90,65 @@ class Session:
         else:
             branch, reading = None, await self._reader.read(self._owner, ids)
         seconds = reading.seconds
-        option = self._choose(ids, branch, reading, (tuple(cached), step, len(more)))
+        situation = Situation(tuple(cached), step, len(more), self._drafts)
+        option = self._choose(ids, branch, reading, situation)
         if option == len(routing.levels):
             branch, reading = Branch.reading_on(more), await self._reader.read(self._owner, ids + more)
             seconds += reading.seconds
-            option = self._choose(ids, branch, reading, (tuple(cached), step, 0))
+            option = self._choose(ids, branch, reading, situation._replace(unread=0))
 
         # The bill is what this conversation would cost alone, whatever the reader shared with others.
         written = len(branch.text) if branch else 0
         read = len(ids) + (len(branch.ids) - written if branch else 0)
         usage = routing.price.bill(Counts(read, reused, written, reasoning=written, seconds=seconds))
         scores = dict(zip(routing.levels, routing.scores(reading.logits).tolist(), strict=True))
-        return Decision(self._level or routing.levels[option], scores, usage, malformed=self.choices[-1].option is None)
+        drafts = option > len(routing.levels)
+        if drafts:
+            option = int(self._best_level(self.choices[-1], self._weight))
+        self._latest = Decision(
+            self._level or routing.levels[option],
+            scores,
+            usage,
+            malformed=self.choices[-1].option is None,
+            try_first=routing.levels[0] if drafts else None,
+        )
+        return self._latest
+
+    async def judge(self, draft: Draft) -> Decision:
+        """The level for the step of the last decision, now that `draft` is paid for. Its own level means keep it.
+
+        A draft that this router cannot read is kept unless the decision was for a higher level.
+        """
+        routing, before, decision = self._routing, self.choices[-1], self._latest
+        assert decision
+        if not routing.drafting or self._level or draft.level != routing.levels[0]:
+            level = max(draft.level, decision.level, key=routing.levels.index)
+            return replace(decision, level=level, usage=Usage(), try_first=None)
+
+        branch = Branch.judging(self._view.draft(draft.message, routing.drafting.shown_tokens(draft.output_tokens)))
+        reading = await self._reader.read(self._owner, before.ids + branch.ids)
+        option = self._choose(before.ids, branch, reading, before.situation._replace(draft="made"))
+        reused = len(before.ids) + common_prefix(before.branch.ids if before.branch else (), branch.ids)
+        usage = routing.price.bill(Counts(len(before.ids + branch.ids), reused, 0, 0, seconds=reading.seconds))
+        scores = routing.scores(reading.logits, judging=True).tolist()
+        level = routing.levels[option - routing.options]  # these options come last
+        return Decision(level, dict(zip(routing.levels, scores, strict=True)), usage)
+
+    def _values(self, choice: Choice, cost_weight: Array) -> np.ndarray:
+        return self._routing.values(choice.logits, cost_weight, self._routing.charges(cost_weight, *choice.situation))
+
+    def _best_level(self, choice: Choice, cost_weight: Array) -> np.ndarray:
+        return self._values(choice, cost_weight)[..., : len(self._routing.levels)].argmax(-1)
 
     def alike_at(self, cost_weights: np.ndarray) -> np.ndarray:
         """For each of these cost weights, whether every choice so far would have been the same."""
-        routing, column = self._routing, cost_weights[:, None]
-        alike = np.ones(len(cost_weights), dtype=bool)
-        for choice in self.choices:
-            values = routing.values(choice.logits, column, routing.charges(column, *choice.situation))
-            alike &= values.argmax(1) == choice.option
+        column, alike = cost_weights[:, None], np.ones(len(cost_weights), dtype=bool)
+        for choice, following in pairwise([*self.choices, None]):
+            assert choice
+            alike &= self._values(choice, column).argmax(1) == choice.option
+            was_judged = following and following.situation.draft == "made"
+            if choice.option == len(self._routing.levels) + 1 and not was_judged:  # the draft failed
+                alike &= self._best_level(choice, column) == self._best_level(choice, self._weight)
         return alike
 
     async def rationale(self, level: str) -> str:
@@ -98,9 +157,7 @@ class Session:
         branch = choice.branch if choice.branch and choice.branch.text else (await self._write(choice.ids, level))[0]
         return str(self._encoder.tokenizer.decode(branch.text, skip_special_tokens=True)).strip()
 
-    def _choose(
-        self, ids: Ids, branch: Branch | None, reading: Reading, situation: tuple[Sequence[float], int, int]
-    ) -> int:
+    def _choose(self, ids: Ids, branch: Branch | None, reading: Reading, situation: Situation) -> int:
         charges = self._routing.charges(self._weight, *situation)
         values, exploration = self._routing.values(reading.logits, self._weight, charges), self._exploration
         if exploration:

@@ -53,7 +53,7 @@ class Target(ABC):
 
 class Utility(Target):
     """The outputs are the log-odds that each level matches, the log of its cost over its mean cost, and what reading
-    on gains."""
+    on gains. A router that drafts has more after these: see drafts.py."""
 
     is_priced = True
     temperature = 0.05  # utilities differ by hundredths
@@ -72,26 +72,29 @@ class Utility(Target):
         return list(step.evidence)[int(np.argmax(objective.utilities(step)))]
 
     def success(self, outputs: np.ndarray, objective: Objective) -> list[float | None]:
-        return self._match_rates(outputs, objective, np).tolist()
+        return self.match_rates(outputs, objective, np).tolist()
 
-    def _match_rates(self, outputs: Array, objective: Objective, xp: Any) -> Array:
+    def match_rates(self, outputs: Array, objective: Objective, xp: Any) -> Array:
         log_odds = outputs[..., : len(objective.step_usd)]
         return (1 + xp.tanh(log_odds / 2)) / 2  # the sigmoid, which numpy lacks
 
     def step_usd(self, outputs: Array, objective: Objective, xp: Any) -> Array:
-        log_ratios = outputs[..., len(objective.step_usd) : -1]
+        levels = len(objective.step_usd)
+        log_ratios = outputs[..., levels : 2 * levels]
         return like(outputs, objective.step_usd, xp) * xp.exp(log_ratios.clip(max=20))
 
     def worth(self, outputs: Array, objective: Objective, cost_weight: Array, xp: Any) -> Array:
-        match_rates = self._match_rates(outputs, objective, xp)
+        match_rates = self.match_rates(outputs, objective, xp)
         return objective.step_weight * match_rates - cost_weight * self.step_usd(outputs, objective, xp)
 
     def scores(self, worth: np.ndarray) -> np.ndarray:
         return worth
 
     def values(self, worth: Array, outputs: Array, charges: Array, xp: Any) -> Array:
-        levels = worth - charges[..., :-1]
-        reading_on = xp.amax(levels, axis=-1, keepdims=True) + outputs[..., -1:] - charges[..., -1:]
+        count = worth.shape[-1]
+        levels = worth - charges[..., :count]
+        gain = outputs[..., 2 * count, None] - charges[..., count, None]
+        reading_on = xp.amax(levels, axis=-1, keepdims=True) + gain
         return xp.concatenate([levels, reading_on], axis=-1)
 
 
@@ -125,4 +128,5 @@ class HardLabel(Target):
         return worth
 
 
-TARGETS: dict[str, Target] = {"utility": Utility(), "label": HardLabel()}
+UTILITY = Utility()
+TARGETS: dict[str, Target] = {"utility": UTILITY, "label": HardLabel()}

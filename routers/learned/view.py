@@ -1,16 +1,20 @@
 """What the router reads. SFT, GRPO and serving all get their tokens from `View.extend`."""
 
 import copy
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 from effort_router.core.config.training import ViewConfig
 from effort_router.core.messages import Message, action_positions, line_of, text_of, transcript
+from effort_router.core.thinking import said_in
 from effort_router.routers.learned.encoder import Encoder, Ids
 from effort_router.routers.learned.shared_text import without_listings
 
 DECISION_CUE = "\nThe next step is"
 MORE_CUE = "\nMore:"
+DRAFT_CUE, LENGTH_MARK = "\nDraft", " long"
+MOST_LENGTH_MARKS = 32  # two for each doubling of the output tokens
 INSTRUCTING = ("system", "developer")
 SHORT_REPLY_TOKENS = 16  # such as "yes, go ahead", which leaves it to the message before to say what is wanted
 
@@ -71,6 +75,16 @@ class View:
                 self._append(messages[start:end])
         self._seen, self._fingerprint = len(messages), _fingerprint(messages)
         return self._ids
+
+    def draft(self, message: Message, output_tokens: float | None) -> Ids:
+        """The side branch that shows a draft of the next step, after all of the latest observation.
+
+        Frozen layers read no digits, so the length is a run of marks. No cue follows the text: with one, a shallow
+        router loses how the draft ended, which says most.
+        """
+        marks = min(round(2 * math.log2(1 + (output_tokens or 0))), MOST_LENGTH_MARKS)
+        text = self._encoder.clip(f" {line_of(said_in(message))}", self._config.observation_tokens)
+        return self.more + self._encoder.encode(DRAFT_CUE + LENGTH_MARK * marks) + text
 
     def _open(self, messages: list[Message]) -> None:
         request, room = transcript(messages), self._config.task_tokens

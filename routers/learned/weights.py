@@ -26,14 +26,25 @@ def load_base(
     """The base model's first layers, with a reserved token for each output."""
     check_base(config)
     lm, tokenizer = _load(config.base, max(AUTO_DEPTHS) if config.layers == "auto" else config.layers)
-    reserved = [*TARGETS[target].tokens(levels), ZERO_TOKEN]
-    tokenizer.add_tokens(reserved, special_tokens=True)
-    if len(tokenizer) > lm.config.vocab_size:
-        lm.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    *token_ids, zero_token_id = tokenizer.convert_tokens_to_ids(reserved)
+    *token_ids, zero_token_id = _reserve(lm, tokenizer, [*TARGETS[target].tokens(levels), ZERO_TOKEN])
     model = RouterModel(lm, token_ids, zero_token_id, writes=config.rationale.is_written)
     model.readout.weight.data.zero_()
     return model, tokenizer
+
+
+def add_outputs(model: RouterModel, tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> None:
+    """They come after those that it has, and start at zero."""
+    model.token_ids = [*model.token_ids, *_reserve(model.lm, tokenizer, tokens)]
+    weight = model.readout.weight.data
+    model.readout.weight.data = torch.cat([weight, weight.new_zeros(len(tokens), weight.shape[1])])
+    model.readout.out_features = len(model.token_ids)
+
+
+def _reserve(lm: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int]:
+    tokenizer.add_tokens(tokens, special_tokens=True)
+    if len(tokenizer) > lm.config.vocab_size:
+        lm.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    return list(tokenizer.convert_tokens_to_ids(tokens))
 
 
 def load_checkpoint(folder: Path, routing: Routing) -> tuple[RouterModel, PreTrainedTokenizerBase]:

@@ -1,0 +1,1 @@
+"""Comparing the arms of a live trial, from the proxy's logs."""
