@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from effort_router.cli import pipeline
+from effort_router.cli import abtest, pipeline
 from effort_router.core.errors import exit_on_user_error
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(pipeline.app)
+app.add_typer(abtest.app)
 
 Checkpoint = Annotated[str, typer.Argument(help="A checkpoint folder, a run directory or a Hub id.")]
 CostWeight = Annotated[

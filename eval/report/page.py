@@ -1,10 +1,5 @@
 """Writing the results: `results.json`, `report.html`, which needs no other file, and `tables/`."""
 
-import base64
-from importlib import resources
-
-import jinja2
-
 from effort_router.core.files import replacing, write_json, write_text
 from effort_router.core.ledger import dollars
 from effort_router.core.text import escaped, markdown
@@ -13,6 +8,7 @@ from effort_router.eval.report.export import as_csv
 from effort_router.eval.report.formats import router_name
 from effort_router.eval.report.summary import findings, heading
 from effort_router.eval.report.tables import all_tables
+from effort_router.eval.report.templates import render
 from effort_router.eval.report.verdict import advice, commands, today, verdict
 from effort_router.eval.results import Results
 from effort_router.experiment.run_dir import RunDir
@@ -34,8 +30,8 @@ def write_report(run: RunDir, results: Results) -> None:
 
 
 def render_report(results: Results) -> str:
-    source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
+    return render(
+        "report/report.html",
         heading=heading(results),
         results=results,
         today=today(results),
@@ -46,6 +42,4 @@ def render_report(results: Results) -> str:
         plots=plots,
         dollars=dollars,
         router_name=router_name,
-        data_url=lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode(),
     )
-    return page.encode(errors="replace").decode()
