@@ -1,5 +1,6 @@
 # Your agent's logs, replayed against your own endpoint:
 #   effort-router run logs env.path=FILE backbone.model=NAME backbone.base_url=URL budget_usd=N
+# Add env.outcomes=FILE if a table says which conversations succeeded.
 env:
   kind: logs
 label:

@@ -17,6 +17,7 @@ class EnvConfig(Section):
     tasks: int = Field(1000, ge=10, le=1_000_000)
     max_steps: PositiveInt = 30
     tools: UserPath | None = None
+    outcomes: UserPath | None = None
     columns: dict[str, str | list[str] | None] = {}
     system: str | None = None
     grading: Literal["auto", "exact", "numeric", "judge"] = "auto"

@@ -61,6 +61,7 @@ class Logged:
     api: str | None = None  # the name of the request's
     answered: bool = False  # the last message is this request's logged reply
     conversation: str | None = None  # the log's own name for it
+    reported: bool = False  # `success` was reported under that name
 
 
 def recognise(record: Record) -> Iterator[Logged]:
@@ -75,8 +76,6 @@ def recognise(record: Record) -> Iterator[Logged]:
         yield _agent_occam(record)
     elif "request" in record or "body" in record:
         yield from _request(decoded(record.get("request") or record.get("body")) or {}, record)
-    elif "arm" in record and "level" in record:
-        raise ValueError("this proxy log holds no text; start `effort-router serve` with --log-text")
     else:
         yield from _request(record, record)
 

@@ -77,7 +77,8 @@ def _owners(found: list[Logged]) -> Iterator[Hashable]:
     lines = Counter(str(each.task_id) for each in found if each.task_id is not None)
     for each in found:
         task = str(each.task_id) if lines[str(each.task_id)] > 1 else None  # an id that is used once may be the line's
-        name = None if is_proxys_name(each.conversation or "") else each.conversation
+        is_guess = is_proxys_name(each.conversation or "") and not each.reported
+        name = None if is_guess else each.conversation
         yield (task, name) if task or name else None
 
 

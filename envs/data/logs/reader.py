@@ -19,6 +19,8 @@ from effort_router.envs.data.logs.chat import clean_messages, clean_tools
 from effort_router.envs.data.logs.formats import DEFAULTS, Logged, recognise
 from effort_router.envs.data.logs.joining import join
 from effort_router.envs.data.logs.openings import shared_openings
+from effort_router.envs.data.logs.proxy import NO_TEXT, Outcome, lacks_text, outcome_in, proxy_lines
+from effort_router.envs.data.logs.reported import give_outcomes
 from effort_router.envs.data.logs.stored import MALFORMED, with_stored_turns
 from effort_router.envs.data.parquet import parquet_rows
 
@@ -36,26 +38,41 @@ class Logs:
     lines: list[Logged]  # as they were found, before any joining
 
 
-def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None) -> Logs:
+def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None, outcomes_file: Path | None = None) -> Logs:
     """`tools_file` has schemas for the conversations that come without any."""
     supplied = read_tools(tools_file) if tools_file else []
     found: list[Logged] = []
     paths: list[Path] = []  # of each of `found`
-    imported: list[Assembled] = []
-    strays = 0
+    ready: dict[int, Trajectory] = {}  # by their place in `found`
+    posted: list[Outcome] = []
+    left_out: Counter[str] = Counter()
     for source in sources:
-        files, before = _files(source), len(found)
+        files, is_log = _files(source), False
         for path in files:
             read = list(_read(path, among_others=len(files) > 1))
             for each in read:
                 if isinstance(each, Trajectory):
-                    imported.append(Assembled(each, each.task_id, len(found), frozenset(each.steps)))
-                found.append(Logged(IMPORTED) if isinstance(each, Trajectory) else each)
-            paths += [path] * len(read)
-            strays += not read
-        if len(found) == before:
+                    ready[len(found)] = each
+                    found.append(Logged(IMPORTED, task_id=each.task_id, success=each.success))
+                elif isinstance(each, Logged):
+                    found.append(each)
+                elif isinstance(each, Outcome):
+                    posted.append(each)
+                else:
+                    left_out[each] += 1
+            paths += [path] * (len(found) - len(paths))
+            left_out["files hold no logs"] += not read
+            is_log = is_log or bool(read)
+        if not is_log:
             raise UserError(f"{source} holds no logs in a known format: {FORMATS}")
+    if not found and left_out[NO_TEXT]:
+        raise UserError(f"the {NO_TEXT}")
 
+    outcome_notes = give_outcomes(found, posted, outcomes_file)
+    imported = [
+        Assembled(replace(each, success=found[at].success), each.task_id, at, frozenset(each.steps))
+        for at, each in ready.items()
+    ]
     complete, orphans = with_stored_turns(found)
     spoken = {position: each for position, each in complete.items() if turns_of(each.messages)}
     conversations = sorted([*imported, *_conversations(spoken)], key=lambda each: each.position)
@@ -66,11 +83,11 @@ def read_logs(sources: Sequence[str | Path], tools_file: Path | None = None) -> 
     trajectories = [replace(each, tools=each.tools or supplied) for each in _named(acted, paths)]
     trajectories = list(_with_examples_marked(trajectories, acted))
     counts = {
-        "files hold no logs": strays,
+        **left_out,
         "requests continue a response that is not in the logs": orphans,
         "records have no assistant turn": len(complete) - len(imported) - len(spoken) + len(conversations) - len(acted),
     }
-    notes = [f"{n:,} {what}, and are left out." for what, n in counts.items() if n]
+    notes = [f"{n:,} {what}, and are left out." for what, n in counts.items() if n] + outcome_notes
     return Logs(trajectories, list(dict.fromkeys(each.format for each in found)), notes, found)
 
 
@@ -147,18 +164,27 @@ def _files(source: str | Path) -> list[Path]:
     return sorted(x for x in listed if not any(part.startswith(".") for part in x.relative_to(path).parts))
 
 
-def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records(path: Path) -> Iterator[tuple[str, dict[str, Any] | None]]:
     if unpacked_name(path).suffix.lower() == ".parquet":
         yield from ((f"row {number}", row) for number, row in parquet_rows(path))
+        return
+    if lines := proxy_lines(path):
+        yield from ((f"line {number}", record) for number, record in lines)
         return
     for number, (line, record) in enumerate(json_lines(path), start=1):
         yield f"line {line}" if line >= number else f"record {number}", record  # a list may be all on one line
 
 
-def _read(path: Path, among_others: bool) -> Iterator[Logged | Trajectory]:
-    """In a folder, a file that opens with no log at all is something else, such as a dataset's description."""
+def _read(path: Path, among_others: bool) -> Iterator[Logged | Trajectory | Outcome | str]:
+    """A string says what is left out. In a folder, a file that opens with no log at all is something else."""
     for number, (place, record) in enumerate(_records(path)):
         try:
+            if record is None or lacks_text(record):
+                yield NO_TEXT if record else "lines were still being written"
+                continue
+            if outcome := outcome_in(record):
+                yield outcome
+                continue
             if _is_imported(record):
                 yield _imported(record)
                 continue

@@ -29,13 +29,14 @@ def shortest_success(trajectories: Iterable[Trajectory]) -> Trajectory | None:
 
 def read_references(path: Path, config: Config) -> Logs:
     """Each task's shortest success, or else its episodes of unknown outcome; with notes on what was left out."""
-    logs = read_logs([path], config.env.tools)
+    logs = read_logs([path], config.env.tools, config.env.outcomes)
     # The router may have chosen too low a level, and a low level would then agree with its own mistake.
     trusted = [each for each in logs.trajectories if each.success or not each.steered]
     if not trusted:
         raise UserError(
             f"the router steered every conversation in {path}, and none is known to have succeeded. "
-            "Add `success` to their lines, or log some that it does not steer, with `serve --share` below 1."
+            "Give their outcomes with env.outcomes=FILE, or log some that it does not steer, with `serve --share` "
+            "below 1."
         )
     references = _best_of_each_task(trusted)
     if not references:
