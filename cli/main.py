@@ -65,9 +65,13 @@ def route(
 @app.command()
 def serve(
     context: typer.Context,
-    checkpoint: Checkpoint,
     upstream: Annotated[str, typer.Option(metavar="URL", help="The base URL that the agent uses today.")],
-    model: Annotated[str, typer.Option(metavar="NAME", help="Route requests for this model. Others pass through.")],
+    checkpoint: Annotated[
+        str | None, typer.Argument(help="A checkpoint folder, a run directory or a Hub id. With none, only record.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Route or record requests for this model. Others pass through.")
+    ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8100,
     host: Annotated[str, typer.Option(help="Any but loopback needs a key in EFFORT_ROUTER_API_KEY.")] = "127.0.0.1",
     share: Annotated[float, typer.Option(help="Route this share of conversations. 0 decides without applying.")] = 1,
@@ -91,12 +95,16 @@ def serve(
     deadline: Annotated[
         float | None, typer.Option(help="Seconds to wait for the router: 2, or 30 if it writes a rationale first.")
     ] = None,
-    log: Annotated[Path | None, typer.Option(help="Append a JSON line for each request: arm, level and cost.")] = None,
-    log_text: Annotated[bool, typer.Option("--log-text", help="Also log the request and the reply.")] = False,
+    log: Annotated[
+        Path | None, typer.Option(help="Append a JSON line for each request. With no checkpoint: traffic.jsonl.")
+    ] = None,
+    log_text: Annotated[
+        bool | None, typer.Option(help="Also log the request and the reply. By default only with no checkpoint.")
+    ] = None,
     max_body_mb: Annotated[float, typer.Option(help="Refuse larger requests.")] = 32,
     memory_mb: Annotated[float, typer.Option(help="For what is remembered of conversations.")] = 256,
 ) -> None:
-    """Run a proxy for OpenAI's and Anthropic's APIs that sets the level of each request."""
+    """Run a proxy for OpenAI's and Anthropic's APIs that sets the level of each request, or only records."""
     from effort_router.serving.serve import serve
 
     with exit_on_user_error():

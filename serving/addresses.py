@@ -18,6 +18,7 @@ PATH = re.compile(r"(?:/openai)?(?:/v1)?(?:/deployments/(?P<deployment>[^/]+))?(
 class Address:
     api: Api | None  # if it is one whose requests are routed
     deployment: str | None  # Azure's name for a model, which wins over the body's
+    is_for_outcomes: bool
     is_anthropics: bool
     is_azures: bool
     path: str  # with its query, as it came
@@ -29,12 +30,19 @@ class Address:
         api = ROUTED.get(parts["route"]) if request.method == "POST" else None
         is_anthropics = api is APIS["messages"] or "anthropic-version" in request.headers
         is_azures = request.path.startswith("/openai/")
-        return Address(api, parts["deployment"], is_anthropics, is_azures, request.rel_url.raw_path_qs)
+        is_for_outcomes, path = parts["route"] == "/outcomes", request.rel_url.raw_path_qs
+        return Address(api, parts["deployment"], is_for_outcomes, is_anthropics, is_azures, path)
 
     @property
     def dialect(self) -> Api:
         """The API whose errors and key header the caller knows."""
         return APIS["messages" if self.is_anthropics else "chat"]
+
+    def error(self, status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+        return web.json_response(self.dialect.error(f"effort-router: {message}"), status=status, headers=headers)
+
+    def no_answer(self, error: Exception, headers: dict[str, str] | None = None) -> web.Response:
+        return self.error(502, f"the upstream did not answer ({type(error).__name__})", headers)
 
     def url(self, upstream: str, deployment: str | None = None) -> str:
         """`deployment` takes the place of the caller's."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, TypeVar
 
@@ -33,7 +33,7 @@ class NoHistory(Exception):
 class Standing:
     """Where a conversation stood after a request. It is never changed, so retries and branches can start from it."""
 
-    cached: tuple[float, ...]
+    cached: dict[str, float]  # the prompt tokens, by level
     session: "Session | None"
     efforts: tuple[str, ...] = ()  # of the model's latest turns
 
@@ -97,6 +97,11 @@ class Conversations:
 
     def remember(self, turn: Turn, step: Standing) -> None:
         _put(self._latest, turn.key, step)
+
+    def forget_sessions(self) -> None:
+        """A new router reads each conversation afresh. What the upstream has cached or stored still holds."""
+        for steps in (self._latest, self._continued):
+            steps.update({key: replace(step, session=None) for key, step in list(steps.items())})
 
     def remember_response(self, api: Api, request: Body, response: Body) -> None:
         """Keeps what this response's id will stand for in a later request, if the upstream keeps it too."""

@@ -21,7 +21,7 @@ from effort_router.routers.learned.routing import Routing
 def resolve_levels(routing: Routing, model: str, options: Sequence[str], price: str | None) -> list[Level]:
     """Each level's model, parameters and price, from the checkpoint and the --level and --price options."""
     changes = dict(_level_option(option, routing.levels) for option in options)
-    common_price = None if price is None else parse(Price, _yaml(price), "--price")
+    common_price = price_option(price)
     # Levels of one model apply to whichever model is served.
     one_model = len({spec.model for spec in routing.level_specs}) == 1
     levels = []
@@ -43,6 +43,10 @@ def resolve_levels(routing: Routing, model: str, options: Sequence[str], price: 
         if (first.model or model, first.params) == (second.model or model, second.params):
             raise UserError(f"levels {first.name} and {second.name} would send the same request; see --level")
     return levels
+
+
+def price_option(price: str | None) -> Price | None:
+    return None if price is None else parse(Price, _yaml(price), "--price")
 
 
 def _level_option(option: str, names: list[str]) -> tuple[str, dict[str, Any]]:

@@ -27,6 +27,11 @@ class Events:
                 while not (self._ended or self._stream.answering or self._stream.whole is not None):
                     await self._receive()
 
+    async def read_all(self) -> bytes:
+        while not self._ended:
+            await self._receive()
+        return await self.read()
+
     async def read(self) -> bytes:
         """The next piece for the caller, and b"" at the end."""
         while not (self._unread or self._ended):

@@ -1,36 +1,40 @@
-"""The HTTP side: requests in, on to the upstream, and replies back as they come."""
+"""The HTTP side: who is let in, the proxy's own routes, and the way to the upstream."""
 
 import socket
 import urllib.request
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from yarl import URL
 
 from effort_router.core.config.models import is_loopback
+from effort_router.core.errors import UserError
+from effort_router.core.llm.connections import KEEP_ALIVE_SECONDS
 from effort_router.core.wire.bodies import decode, encode
 from effort_router.core.wire.levels import same_model
-from effort_router.routers.engine.remote import KEEP_ALIVE_SECONDS
-from effort_router.serving.access import CONVERSATION_HEADER, add_to_lists, end_to_end, refusal, upstream_headers
-from effort_router.serving.accounts import Entry
+from effort_router.serving import outcomes
+from effort_router.serving.access import add_to_lists, end_to_end, refusal, upstream_headers
 from effort_router.serving.addresses import Address
 from effort_router.serving.call import Call
-from effort_router.serving.relay import UPSTREAM_ERRORS, Events, relay
-from effort_router.serving.setbacks import is_held_back
+from effort_router.serving.entry import Entry
+from effort_router.serving.exchange import Exchange, Sending
+from effort_router.serving.metrics import registry_of
+from effort_router.serving.relay import UPSTREAM_ERRORS, relay
+from effort_router.serving.service import Service
 from effort_router.serving.settings import MEGABYTE, PROXY_KEY, UPSTREAM_KEY, Settings, key_in
-from effort_router.serving.steering import Steering
 
 CONNECT_SECONDS = 30
 SHUTDOWN_SECONDS = 30
 
 
 @asynccontextmanager
-async def listening(listener: socket.socket, steering: Steering, settings: Settings) -> AsyncIterator[None]:
+async def listening(listener: socket.socket, service: Service, settings: Settings) -> AsyncIterator[None]:
     """Serves for as long as the block runs, and then lets the requests in flight finish."""
     host = urlsplit(settings.upstream).hostname or ""
     direct = is_loopback(host) or urllib.request.proxy_bypass(host)
@@ -42,9 +46,9 @@ async def listening(listener: socket.socket, steering: Steering, settings: Setti
         proxy=None if direct else urllib.request.getproxies().get(urlsplit(settings.upstream).scheme),
     )
     app = web.Application(client_max_size=int(settings.max_body_mb * MEGABYTE))
-    app.router.add_route("*", "/{path:.*}", _Proxy(client, steering, settings).handle)
+    app.router.add_route("*", "/{path:.*}", _Proxy(client, service, settings).handle)
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
-    async with client, steering.thread.running():
+    async with client, service.thread.running():
         await runner.setup()
         try:
             await web.SockSite(runner, listener, backlog=socket.SOMAXCONN).start()
@@ -61,24 +65,24 @@ class _Incoming:
 
 
 class _Proxy:
-    def __init__(self, client: aiohttp.ClientSession, steering: Steering, settings: Settings) -> None:
+    def __init__(self, client: aiohttp.ClientSession, service: Service, settings: Settings) -> None:
         self._client = client
-        self._steering = steering
+        self._service = service
+        self._metrics = registry_of(service)
         self._settings = settings
-        self._requests = steering.accounts.requests
+        self._requests = service.accounts.requests
         self._key, self._upstream_key = key_in(PROXY_KEY), key_in(UPSTREAM_KEY)
         self._upstream = str(URL(settings.upstream))
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         refused = refusal(request, self._key)
         if request.path == "/health":
-            memory = {"memory_mb": round(self._steering.conversations.size / MEGABYTE, 3)}
-            return web.json_response(
-                {"status": "ok"} | ({} if refused else self._steering.accounts.counters() | memory)
-            )
+            return web.json_response({"status": "ok"} | ({} if refused else self._health()))
         address = Address.of(request)
         if refused:
             return self._refuse(address, *refused)
+        if request.path == "/metrics":
+            return web.Response(body=generate_latest(self._metrics), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
         if ".." in request.path.split("/"):
             return self._refuse(address, 400, "a path may not hold ..")
         try:
@@ -90,6 +94,8 @@ class _Proxy:
         except web.RequestPayloadError:
             return self._refuse(address, 400, "the body cannot be read")
 
+        if address.is_for_outcomes:
+            return self._take_outcome(incoming)
         self._requests["in_flight"] += 1
         try:
             call = self._call_in(incoming)
@@ -97,16 +103,38 @@ class _Proxy:
         finally:
             self._requests["in_flight"] -= 1
 
+    def _health(self) -> dict[str, object]:
+        memory_mb = round(self._service.conversations.size / MEGABYTE, 3)
+        return self._service.accounts.counters() | {"router": self._service.policy.name, "memory_mb": memory_mb}
+
+    def _take_outcome(self, incoming: _Incoming) -> web.Response:
+        """Outcomes decide which router is adopted, so not even a caller on this machine may post one without a key."""
+        address, accounts = incoming.address, self._service.accounts
+        if not self._key:
+            return self._refuse(address, 403, f"outcomes need the proxy's key; start it with one in {PROXY_KEY}")
+        if incoming.request.method != "POST":
+            return self._refuse(address, 405, "send an outcome with POST")
+        if not accounts.log:
+            return self._refuse(address, 409, "outcomes go to the log; start the proxy with --log FILE")
+        try:
+            outcome = outcomes.outcome_in(incoming.content)
+        except UserError as error:
+            return self._refuse(address, 400, str(error))
+        if not outcomes.record(outcome, accounts):
+            return address.error(503, "the log cannot be written; send the outcome again later")
+        return web.json_response({"status": "ok"})
+
     def _call_in(self, incoming: _Incoming) -> Call | None:
-        """None unless the request is for the served model."""
+        """None unless the request is for the served model, which is any if none was named."""
         api, deployment, served = incoming.address.api, incoming.address.deployment, self._settings.model
         if api is None or (body := decode(incoming.content)) is None:
             return None
         for name in (body.get("model"), deployment):
-            if isinstance(name, str) and same_model(name, served):
+            if isinstance(name, str) and (served is None or same_model(name, served)):
                 body["model"] = name
                 return Call(api, Entry(api.name), asked=body, body=body)
-        self._steering.accounts.pass_over(deployment or body.get("model"), served)
+        if served:
+            self._service.accounts.pass_over(deployment or body.get("model"), served)
         return None
 
     async def _pass_through(self, incoming: _Incoming) -> web.StreamResponse:
@@ -117,58 +145,13 @@ class _Proxy:
                 await relay(incoming.request, response, reply.content.readany)
                 return response
         except UPSTREAM_ERRORS as error:
-            return _no_answer(incoming.address, error)
+            return incoming.address.no_answer(error)
 
-    async def _route(self, incoming: _Incoming, call: Call) -> web.StreamResponse:
-        try:
-            await self._steering.prepare(call, incoming.request.headers.get(CONVERSATION_HEADER))
-            response = None
-            while response is None:  # each new try has one change of ours fewer
-                async with self._send(incoming, call) as reply:
-                    call.entry.status = reply.status
-                    is_stream = reply.content_type == "text/event-stream" and reply.ok
-                    response = await (self._stream(incoming, call, reply) if is_stream else self._whole(call, reply))
-            return response
-        except UPSTREAM_ERRORS as error:
-            call.entry.status, call.entry.ending = 502, "upstream_error"
-            return _no_answer(incoming.address, error, call.entry.headers())
-        finally:
-            self._steering.settle(call, None)
+    def _route(self, incoming: _Incoming, call: Call) -> Awaitable[web.StreamResponse]:
+        send = partial(self._send, incoming, call)
+        return Exchange(incoming.request, incoming.address, call, self._service.policy, send).answer()
 
-    async def _whole(self, call: Call, reply: aiohttp.ClientResponse) -> web.Response | None:
-        """None if the call is to be sent again."""
-        content = await reply.read()
-        body = decode(content) or {}
-        if self._steering.tries_again(call, body):
-            return None
-        self._steering.settle(call, body)
-        return web.Response(status=reply.status, headers=_headers(reply, call), body=content)
-
-    async def _stream(
-        self, incoming: _Incoming, call: Call, reply: aiohttp.ClientResponse
-    ) -> web.StreamResponse | None:
-        """None if the call is to be sent again."""
-        stream = call.api.stream(self._steering.accounts.log_text)
-        events = Events(reply, stream, hides_usage=call.adds_usage)
-        if is_held_back(call):
-            await events.hold_until_answering()
-            if stream.whole is not None and not stream.answering and self._steering.tries_again(call, stream.whole):
-                return None
-
-        async def read() -> bytes:
-            piece = await events.read()
-            if stream.whole is not None:
-                self._steering.settle(call, stream.whole)
-            return piece
-
-        response = web.StreamResponse(status=reply.status, headers=_headers(reply, call))
-        if await relay(incoming.request, response, read) and not call.settled:
-            call.entry.ending = "upstream_error"
-        return response
-
-    def _send(
-        self, incoming: _Incoming, call: Call | None = None
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    def _send(self, incoming: _Incoming, call: Call | None = None) -> Sending:
         request, content, deployment = incoming.request, incoming.content, None
         headers = upstream_headers(request, incoming.address, self._key, self._upstream_key)
         if call and (body := call.to_send) is not call.asked:
@@ -180,18 +163,4 @@ class _Proxy:
 
     def _refuse(self, address: Address, status: int, message: str) -> web.Response:
         self._requests["refused"] += 1
-        return _error(address, status, message)
-
-
-def _headers(reply: aiohttp.ClientResponse, call: Call) -> CIMultiDict[str]:
-    headers = end_to_end(reply.headers)
-    headers.update(call.entry.headers())
-    return headers
-
-
-def _no_answer(address: Address, error: Exception, headers: dict[str, str] | None = None) -> web.Response:
-    return _error(address, 502, f"the upstream did not answer ({type(error).__name__})", headers)
-
-
-def _error(address: Address, status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
-    return web.json_response(address.dialect.error(f"effort-router: {message}"), status=status, headers=headers)
+        return address.error(status, message)

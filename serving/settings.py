@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, NonNegativeFloat, PositiveFloat, model_validator
@@ -15,6 +15,8 @@ PROXY_KEY = "EFFORT_ROUTER_API_KEY"
 SERVER_KEY = "EFFORT_ROUTER_SERVER_KEY"
 UPSTREAM_KEY = "EFFORT_ROUTER_UPSTREAM_KEY"
 MEGABYTE = 2**20
+RECORDED_LOG = "traffic.jsonl"
+NEED_A_ROUTER = ("point", "cost_weight", "effort_updates", "level", "router_url", "deadline")
 
 
 def key_in(variable: str) -> str | None:
@@ -39,9 +41,9 @@ BaseUrl = Annotated[str, AfterValidator(_base_url)]
 class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     """The options of `effort-router serve`, which holds their defaults and their help."""
 
-    checkpoint: str
+    checkpoint: str | None
     upstream: BaseUrl
-    model: str = Field(min_length=1)
+    model: str | None = Field(min_length=1)
     host: str
     port: int
     share: float = Field(ge=0, le=1)
@@ -53,9 +55,29 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     router_url: BaseUrl | None
     deadline: PositiveFloat | None
     log: UserPath | None
-    log_text: bool
+    log_text: bool | None
     max_body_mb: PositiveFloat
     memory_mb: PositiveFloat
+
+    @model_validator(mode="before")
+    @classmethod
+    def _recording(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """With no router, the point of the proxy is a log to train one on."""
+        if options["checkpoint"] is not None:
+            return options
+        return options | {"log": options["log"] or RECORDED_LOG, "log_text": options["log_text"] is not False}
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.checkpoint == "":
+            raise ValueError("the checkpoint's name is empty")
+        if self.checkpoint and not self.model:
+            raise ValueError("say with --model NAME whose requests are to be routed")
+        given = [name for name in NEED_A_ROUTER if getattr(self, name) not in (None, [])]
+        given += ["share"] if self.share != 1 else []
+        if given and not self.checkpoint:
+            raise ValueError(f"--{given[0].replace('_', '-')} needs a checkpoint; without one the proxy only records")
+        return self
 
     @model_validator(mode="after")
     def _safe(self) -> Self:

@@ -1,26 +1,26 @@
-"""The proxy's policy: which level a request goes on at, and what is learned from its reply."""
+"""The proxy with a router: which level a request goes on at, and what is learned from its reply."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING
 
-from effort_router.core.config.models import Level
+from effort_router.core.episode import Decision
 from effort_router.core.errors import Crash, UserError
-from effort_router.core.ledger import Counts
+from effort_router.core.ledger import Counts, Price
 from effort_router.core.messages import Body
 from effort_router.core.switching import PrefixCaches
 from effort_router.core.wire import APIS
-from effort_router.core.wire.api import UPDATE
-from effort_router.core.wire.updates import update_in_force
-from effort_router.core.wire.usage import counts_of, reported_usd
-from effort_router.routers.learned.routing import Routing
-from effort_router.serving.accounts import Accounts, Arm
-from effort_router.serving.call import MISSHAPEN, Call
+from effort_router.serving.accounts import Accounts
+from effort_router.serving.call import Call
 from effort_router.serving.changes import Changes
-from effort_router.serving.conversations import Conversations, NoHistory, Standing, Turn
+from effort_router.serving.conversations import Conversations, Standing, Turn
+from effort_router.serving.drafts import draft_in, may_be_drafted
+from effort_router.serving.entry import Arm
+from effort_router.serving.loading import Loaded
+from effort_router.serving.recorder import Recorder
 from effort_router.serving.router_thread import RouterThread
-from effort_router.serving.setbacks import Setbacks, explanation, is_cut_off, is_refusal, kind_of, setback_in
-from effort_router.serving.settings import MEGABYTE, Settings
+from effort_router.serving.setbacks import Setbacks, explanation, kind_of, setback_in
+from effort_router.serving.settings import Settings
 
 if TYPE_CHECKING:
     from effort_router.routers.learned.session import Session
@@ -38,157 +38,162 @@ def arm_of(conversation: str | None, share: float) -> Arm:
     return "routed" if int(conversation, 16) < share * 16 ** len(conversation) else "control"
 
 
-class Steering:
+class Steering(Recorder):
     def __init__(
-        self,
-        start: Callable[[], "Session"],
-        routing: Routing,
-        levels: list[Level],
-        thread: RouterThread,
-        accounts: Accounts,
-        settings: Settings,
+        self, conversations: Conversations, accounts: Accounts, loaded: Loaded, thread: RouterThread, settings: Settings
     ) -> None:
-        self.conversations = Conversations(int(settings.memory_mb * MEGABYTE))
-        self.thread = thread
-        self.accounts = accounts
-        self._start = start
-        self._routing = routing
-        self._share = settings.share
-        self._prices = [level.price for level in levels]
+        super().__init__(conversations, accounts)
+        assert settings.model
+        self.name = loaded.name
+        self.is_replaced = False  # it then only finishes the requests that it has begun
+        self._loaded, self._thread, self._share = loaded, thread, settings.share
+        self._routing = routing = loaded.routing
         baseline = routing.levels.index(routing.baseline)
         updates = routing.effort_updates if settings.effort_updates is None else settings.effort_updates
-        self._changes = {api: Changes(api, levels, settings.model, baseline, updates) for api in APIS.values()}
+        self._changes = {api: Changes(api, loaded.levels, settings.model, baseline, updates) for api in APIS.values()}
         self._setbacks = Setbacks()
-        self._asks_for_usage = True
 
-    async def prepare(self, call: Call, label: str | None) -> None:
-        """Gives `call` the body to send upstream."""
+    async def prepare(self, call: Call, headers: Mapping[str, str]) -> None:
         entry, changes = call.entry, self._changes[call.api]
-        self._place(call, label)
+        self._receive(call, headers)
+        entry.router, entry.share = self.name, self._share
         entry.arm = arm_of(entry.conversation, self._share)
-        if call.turn and entry.arm != "control" and not entry.fallback:
-            await self._decide(call, call.turn)
+        if turn := call.turn:
+            call.caches = self._caches(call, turn)
+            call.session = turn.before.session if turn.before else None
+            if entry.arm == "shadow" and not entry.fallback:
+                call.deciding = self._thread.in_background(self._decide(call, turn))
+            elif entry.arm == "routed" and not entry.fallback:
+                await self._decide(call, turn)
 
-        call.adds_usage = self._asks_for_usage and call.api.asking_for_usage(call.asked) is not None
         if entry.arm in ("control", "shadow") or entry.fallback == "own_update":
             changes.leave_alone(call)
-            return
-        changes.apply(call, entry.decided)
+        elif not (entry.try_first and may_be_drafted(call, headers) and self._makes_draft(call, entry.try_first)):
+            self._put_at(call, entry.decided)
+
+    def _put_at(self, call: Call, level: str | None) -> None:
+        changes = self._changes[call.api]
+        changes.apply(call, level)
         if call.changed and (setback := self._setbacks.expected(kind_of(call))):
-            entry.fallback = setback
+            call.entry.fallback = setback
             changes.leave_alone(call)
         elif call.changed:
-            call.tried = kind_of(call)
+            call.tried[kind_of(call)] = None
 
-    def _place(self, call: Call, label: str | None) -> None:
-        """Finds the request's conversation, or else why the router cannot decide for it."""
-        entry = call.entry
-        entry.previous_response_id = _id(call.api.continues(call.asked))
-        try:
-            call.turn = self.conversations.recognise(call.api, call.asked, label)
-            entry.conversation, entry.step = call.turn.conversation, call.turn.step
-        except NoHistory:
-            entry.fallback = "no_history"
-        except MISSHAPEN:
-            entry.fallback = "unreadable"
-        with suppress(*MISSHAPEN):
-            messages = call.turn.messages if call.turn else call.api.messages_in(call.asked)
-            if any(UPDATE in message for message in messages):
-                entry.fallback, call.own_update = "own_update", update_in_force(call.api, messages)
+    def _makes_draft(self, call: Call, level: str) -> bool:
+        """Puts the request at the draft's level, unless that cannot be set now or keeps failing."""
+        self._changes[call.api].apply(call, level)
+        call.is_draft = call.entry.level == level and not self._setbacks.expected(kind_of(call))
+        call.entry.fallback = None
+        return call.is_draft
 
     async def _decide(self, call: Call, turn: Turn) -> None:
-        entry = call.entry
-        call.session = turn.before.session if turn.before else None
+        cached = list(call.caches.lengths)
+        if decision := await self._ask(call, lambda session: session.decide(turn.messages, cached)):
+            call.entry.try_first = decision.try_first
+
+    async def keeps_draft(self, call: Call, response: Body | None) -> bool:
+        """If not, the call is ready to be sent again. `response` is None where no whole reply came."""
+        entry, kind = call.entry, kind_of(call)
+        entry.draft, call.is_draft = "failed", False
         try:
-            session = call.session.fork() if call.session else self._start()
-            decision, seconds = await self.thread.decide(session, turn.messages, self._caches(call, turn).lengths)
+            if response is not None:
+                call.tried[kind] = setback_in(call, response)
+            if draft := draft_in(call, response):
+                entry.draft = "rejected"
+                await self._ask(call, lambda session: session.judge(draft))  # if it is late, the decision stands
+                if entry.decided == draft.level:
+                    entry.draft = "kept"
+        finally:  # the draft is paid for even if the caller has left
+            if entry.draft != "kept":
+                self._waste(call, response)
+        if entry.draft != "kept":
+            self._put_at(call, entry.decided)
+        return entry.draft == "kept"
+
+    async def _ask(self, call: Call, question: Callable[["Session"], Awaitable[Decision]]) -> Decision | None:
+        """Has the router go on from the call's session, and notes its answer or why there is none."""
+        entry = call.entry
+        try:
+            session = call.session.fork() if call.session else self._loaded.start()
+            decision, seconds = await self._thread.run(lambda: question(session), self._loaded.deadline)
         except TimeoutError:
             entry.fallback = "late"
             self.accounts.say_once("The router missed its --deadline, and a request went on without it.")
+            return None
         except Exception as error:
             entry.fallback = "failed"
             # Another library's message could quote the conversation.
             reason = error if isinstance(error, Crash | UserError) else type(error).__name__
             self.accounts.say_once(f"The router failed ({reason}), and a request went on without it.")
-        else:
-            call.session = session.fork()  # without the earlier choice, which is no longer needed
-            entry.decided, entry.scores = decision.level, decision.scores
-            entry.router_usd, entry.router_ms = decision.usage.usd, round(1000 * seconds, 3)
+            return None
+        call.session = session.fork()  # without the earlier choice, which is no longer needed
+        entry.decided, entry.scores = decision.level, decision.scores
+        entry.add_router_work(decision.usage.usd, seconds)
+        return decision
 
     def tries_again(self, call: Call, response: Body) -> bool:
-        """Takes back a change that may have spoiled this reply, if there is one. The call is then to be sent again."""
-        entry = call.entry
-        if call.adds_usage and is_refusal(call, response):
-            is_the_cause = any(name in str(response) for name in ("stream_options", "include_usage"))
-            if is_the_cause:
-                self._asks_for_usage = False
-                self.accounts.say_once("The upstream refuses stream_options, so Chat streams have no cost.")
-            if is_the_cause or not call.changed:
-                call.adds_usage, entry.resent = False, True
-                return True
+        if super().tries_again(call, response):
+            return True
         if not call.changed or (setback := setback_in(call, response)) is None:
             return False
-        call.setback, call.excuse = setback, explanation(call, setback, response)
-        entry.wasted_usd += self._usd(call, response) or 0
-        entry.fallback, entry.resent = setback, True
+        call.tried[kind_of(call)], call.excuse = setback, explanation(call, setback, response)
+        self._waste(call, response)
+        call.entry.fallback, call.entry.resent = setback, True
         self._changes[call.api].leave_alone(call)
         return True
 
-    def settle(self, call: Call, response: Body | None) -> None:
-        """Books the call, once. It must come before the caller has the end of the reply, and so can ask again."""
-        if call.settled:
-            return
-        entry, counts, call.settled = call.entry, Counts(), True
-        accepted = entry.status is not None and entry.status < 300
-        if response is not None:
-            entry.ending = "answered" if accepted and not response.get("error") else "upstream_error"
-            entry.response_id, entry.cut_off = _id(response.get("id")), is_cut_off(call, response)
-            counts, entry.usd = counts_of(response), self._usd(call, response)
-            entry.input_tokens, entry.cached_tokens = counts.input, counts.cached
-            entry.output_tokens, entry.reasoning_tokens = counts.output, counts.reasoning
-        if entry.wasted_usd:
-            entry.usd = (entry.usd or 0) + entry.wasted_usd
-        if entry.ending == "answered":
-            self._learn_from(call)
-        if call.turn and accepted:
-            self._remember(call, call.turn, counts)
-            if response and entry.ending == "answered":
-                with suppress(*MISSHAPEN):
-                    self.conversations.remember_response(call.api, call.asked, response)
-        self.accounts.add(entry, call.body, response)
+    def _waste(self, call: Call, response: Body | None) -> None:
+        """Books a reply that the caller will not see. It has still warmed its level's cache."""
+        counts = self._count(call, response, wasted=True)
+        if counts.input is not None:
+            self._warm(call, call.level, counts)
+        call.entry.status = None
 
-    def _learn_from(self, call: Call) -> None:
-        """Only a request that works as it came shows that the fault was in the change."""
-        if call.excuse:
-            self.accounts.say_once(call.excuse)
-        if call.tried is not None:
-            self._setbacks.record(call.tried, call.setback)
+    def _close(self, call: Call, response: Body | None, counts: Counts) -> None:
+        entry = call.entry
+        if call.is_draft:  # the caller left while it was being made
+            entry.draft = "failed"
+        if entry.ending == "answered":  # only a request that works in the end shows that the fault was in the change
+            for kind, setback in call.tried.items():
+                self._setbacks.record(kind, setback)
+            if call.excuse:
+                self.accounts.say_once(call.excuse)
+
+        def finish(_: asyncio.Task[None] | None = None) -> None:
+            if call.turn and call.is_accepted:
+                self._remember(call, call.turn, counts)
+            self.accounts.add(entry, call.body, response)
+
+        if call.deciding and not call.deciding.done():
+            call.deciding.add_done_callback(finish)
+        else:
+            finish()
 
     def _remember(self, call: Call, turn: Turn, counts: Counts) -> None:
-        level, caches = call.level, self._caches(call, turn)
+        level = call.level
         # A shadow keeps the caches that its own decisions would have warmed.
         if call.entry.arm == "shadow" and call.entry.decided:
             level = self._routing.levels.index(call.entry.decided)
-        has_no_cache = counts.input is not None and counts.cached is None  # so a switch has none to lose
-        if level is not None and not has_no_cache:
-            caches.use(level, counts.input or turn.characters / CHARACTERS_PER_TOKEN)
-        self.conversations.remember(turn, Standing(tuple(caches.lengths), call.session, efforts=call.efforts))
+        self._warm(call, level, counts)
+        cached = dict(zip(self._routing.levels, call.caches.lengths, strict=True))
+        session = None if self.is_replaced else call.session
+        self.conversations.remember(turn, Standing(cached, session, call.efforts))
 
-    def _usd(self, call: Call, response: Body) -> float | None:
-        if (charged := reported_usd(response)) is not None:
-            return charged
+    def _warm(self, call: Call, level: int | None, counts: Counts) -> None:
+        has_no_cache = counts.input is not None and counts.cached is None  # so a switch has none to lose
+        if call.turn and level is not None and not has_no_cache:
+            call.caches.use(level, counts.input or call.turn.characters / CHARACTERS_PER_TOKEN)
+
+    def _price_of(self, call: Call) -> Price | None:
         level = self._changes[call.api].levels.first_with_model_of(call.body) if call.level is None else call.level
-        price, counts = self._prices[level], counts_of(response)
-        return price.bill(counts).usd if price and counts.output is not None else None
+        return self._loaded.levels[level].price
 
     def _caches(self, call: Call, turn: Turn) -> PrefixCaches:
         """A router that was trained with updates had one cache for all levels only because of them."""
+        names = self._routing.levels
         always_shared = self._routing.shared_cache and not self._routing.effort_updates
-        caches = PrefixCaches(len(self._prices), always_shared or self._changes[call.api].uses_updates(call))
+        caches = PrefixCaches(len(names), always_shared or self._changes[call.api].uses_updates(call))
         if turn.before:
-            caches.lengths = list(turn.before.cached)
+            caches.lengths = [turn.before.cached.get(name, 0.0) for name in names]
         return caches
-
-
-def _id(value: object) -> str | None:
-    return value[:256] if isinstance(value, str) else None

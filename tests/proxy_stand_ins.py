@@ -139,8 +139,8 @@ def upstream_app(answer=echo):
 
 
 class Proxy:
-    def __init__(self, port, steering):
-        self.root, self.steering = f"http://127.0.0.1:{port}", steering
+    def __init__(self, port, service):
+        self.root, self.service = f"http://127.0.0.1:{port}", service
         self.url = f"{self.root}/v1"
         self.http = httpx2.Client(base_url=self.root, trust_env=False, verify=False, timeout=30)
         self.client = openai.OpenAI(base_url=self.url, api_key="callers-key", max_retries=0, http_client=self.http)
@@ -156,19 +156,20 @@ class Proxy:
 @contextmanager
 def proxying(checkpoint, upstream, *options):
     """What `effort-router serve` runs, with these command-line options."""
-    arguments = [checkpoint, "--upstream", upstream, "--model", MODEL, "--port", 0, "--deadline", 60, *options]
+    routing = [checkpoint, "--model", MODEL, "--deadline", 60] if checkpoint else []
+    arguments = [*routing, "--upstream", upstream, "--port", 0, *options]
     command = typer.main.get_command(commands).commands["serve"]
     settings = Settings(**command.make_context("serve", list(map(str, arguments))).params)
     started, stop = Future(), Future()
 
-    async def serve(listener, steering):
-        async with listening(listener, steering, settings):
+    async def serve(listener, service):
+        async with listening(listener, service, settings):
             started.set_result(None)
             await asyncio.wrap_future(stop)
 
-    with opened(settings) as (listener, steering):
-        proxy = Proxy(listener.getsockname()[1], steering)
-        thread = threading.Thread(target=asyncio.run, args=(serve(listener, steering),))
+    with opened(settings) as (listener, service):
+        proxy = Proxy(listener.getsockname()[1], service)
+        thread = threading.Thread(target=asyncio.run, args=(serve(listener, service),))
         thread.start()
         try:
             started.result(30)

@@ -151,7 +151,7 @@ def test_without_the_history_or_a_readable_body_the_callers_effort_or_the_baseli
 
 
 def load_baseline(proxy):
-    return proxy.steering._routing.baseline
+    return proxy.service.policy._routing.baseline
 
 
 def test_a_stuck_or_failing_router_holds_nothing_up(demo_run, upstream, monkeypatch, capsys):

@@ -78,6 +78,7 @@ class GraphedPasses:
         layout.fill(pieces)
         self._model.hidden(layout)  # libraries set themselves up on a first run, which cannot be captured
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool):
+        # The proxy loads a new router on one thread while the old one serves on another.
+        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
             hidden = self._model.hidden(layout)[layout.last]
         return layout, graph, hidden

@@ -11,14 +11,13 @@ import numpy as np
 from cachetools import LRUCache
 
 from effort_router.core.errors import Crash, UserError
+from effort_router.core.llm.connections import KEEP_ALIVE_SECONDS
 from effort_router.core.messages import Body
 from effort_router.routers.engine.reader import Draw, Reading
 from effort_router.routers.learned.encoder import Ids
 
 # vLLM would fill these in from the checkpoint's generation_config.json, which for Qwen3 cuts the distribution short.
 PLAIN_SAMPLING = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
-# Under uvicorn's five seconds, so that a request is never sent on a connection that the server is closing.
-KEEP_ALIVE_SECONDS = 4
 WRITERS = 4096
 
 
