@@ -1,7 +1,7 @@
 """How `abtest` decides on simulated trials whose truth is known, and how fast it reads a long log.
 
 Every trial is looked at after each 50 conversations, and ends at its first decision. The intervals and the rule are the
-command's own, given all of a trial's looks at once.
+command's own, given all of a trial's looks at once. Its checks, which can only hold an adoption back, are left out.
 """
 
 import argparse
@@ -34,6 +34,7 @@ class World:
     share: float = 0.5
     cost: float = 0.5  # the routed arm's mean, as a multiple of the control's
     spread: float = 1  # the standard deviation of a conversation's log cost
+    unreported: float = 0  # the share of failures that have no outcome, in `endings`
 
     def draw(self, rng: np.random.Generator, is_routed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each conversation's success and cost."""
@@ -42,6 +43,8 @@ class World:
 
 
 def at_each_look(values: np.ndarray, is_routed: np.ndarray) -> Pair:
+    is_known, values = ~np.isnan(values), np.nan_to_num(values)
+
     def so_far(each: np.ndarray) -> np.ndarray:
         return each.reshape(-1, LOOK_EVERY).sum(1).cumsum()
 
@@ -51,7 +54,7 @@ def at_each_look(values: np.ndarray, is_routed: np.ndarray) -> Pair:
         mean = so_far(values * is_inside) / count
         return Sample(mean, so_far(values**2 * is_inside) / count - mean**2, count)
 
-    return sample(is_routed), sample(~is_routed)
+    return sample(is_known & is_routed), sample(is_known & ~is_routed)
 
 
 def endings(world: World, longest: int, runs: int) -> dict[str, np.ndarray]:
@@ -60,8 +63,10 @@ def endings(world: World, longest: int, runs: int) -> dict[str, np.ndarray]:
     ends = {decision: np.full(runs, np.inf) for decision in ("adopt", "stop")}
     for run in range(runs):
         is_routed = rng.random(longest) < world.share
-        looks = Comparison(*(at_each_look(values, is_routed) for values in world.draw(rng, is_routed)))
-        decisions = decide(looks.success, looks.cost, TOLERANCE)
+        successes, costs = world.draw(rng, is_routed)
+        reported = np.where(~successes & (rng.random(longest) < world.unreported), np.nan, successes)
+        looks = Comparison(*(at_each_look(values, is_routed) for values in (reported, successes, costs)))
+        decisions = decide(looks, TOLERANCE)
         if len(decided := np.flatnonzero(decisions != "continue")):
             ends[decisions[decided[0]]][run] = LOOK_EVERY * (decided[0] + 1)
     return ends
@@ -106,7 +111,7 @@ def print_decisions(runs: int) -> None:
     for success, share in product((0.5, 0.8, 0.95, 0.99), (0.5, 0.1)):
         just_over = endings(World(success, TOLERANCE + 0.0001, share), 200_000, runs)["adopt"]
         bad = endings(World(success, 0.1, share), 20_000, runs)["stop"]
-        harmless = endings(World(success, 0, share), 600_000, runs // 10)
+        harmless = endings(World(success, 0, share), 600_000, runs // 5)
         print(
             f"success {success:.0%}, share {share}: "
             f"loses 1.01 points: adopted within 200,000 in {np.isfinite(just_over).mean():.1%}; "
@@ -115,6 +120,8 @@ def print_decisions(runs: int) -> None:
             f"stopped in {np.isfinite(harmless['stop']).mean():.1%}",
             flush=True,
         )
+    silent = endings(World(0.8, TOLERANCE + 0.0001, unreported=1), 200_000, runs)["adopt"]
+    print(f"loses 1.01 points, and no failure is reported: adopted in {np.isfinite(silent).mean():.1%}")
     for spread, share in product((1, 2), (0.5, 0.1)):
         # It gains 20 points, so only its cost stands between it and adoption.
         saves_nothing = endings(World(0.7, -0.2, share, cost=1, spread=spread), 20_000, runs)["adopt"]
@@ -127,6 +134,11 @@ def print_speed(lines: int) -> None:
             log, conversations = Path(folder, "log.jsonl"), lines // (steps + has_outcomes)
             write_log(log, (x for x in log_lines(World(), conversations, steps) if has_outcomes or "arm" in x))
             command = [sys.executable, "-c", "from effort_router.cli.main import app; app()", "abtest", str(log)]
+            if not has_outcomes:
+                table = Path(folder, "outcomes.csv")
+                rows = (f"task-{number},{number % 5 > 0}\n" for number in range(conversations))
+                table.write_text("conversation,success\n" + "".join(rows))
+                command += ["--outcomes", str(table)]
             began = time.perf_counter()
             process = subprocess.Popen([*command, "--page", f"{folder}/page.html"], stdout=subprocess.DEVNULL)
             _, status, used = os.wait4(process.pid, 0)

@@ -59,6 +59,13 @@ def test_a_router_that_loses_ten_points_is_soon_stopped(success, share):
     assert np.isfinite(endings(World(success, 0.1, share), 2000, 300)["stop"]).mean() >= 0.9
 
 
+def test_failures_that_go_unreported_do_not_hide_a_loss(judged):
+    assert np.isfinite(endings(World(0.8, 0.02, unreported=1), 10_000, 100)["adopt"]).mean() <= 0.05
+    results = judged([line for line in trial(World(0.7, 0.05), 400) if line.get("success", True)])
+    assert (results["success"]["low"] > -0.1, results["problems"], results["decision"]) == (True, {}, "continue")
+    assert "missing outcomes could still hide" in results["verdict"][0]
+
+
 def test_skewed_costs_seldom_pass_for_a_saving():
     world = World(0.7, -0.2, share=0.1, cost=1, spread=2)
     assert np.isfinite(endings(world, 5000, 200)["adopt"]).mean() <= 0.05
@@ -68,7 +75,7 @@ def test_the_simulation_has_the_commands_intervals():
     rng, rows = np.random.default_rng(0), np.zeros(500, CONVERSATION)
     routed = rng.random(500) < 0.3
     rows["arm"], (rows["success"], rows["usd"]) = np.where(routed, "routed", "control"), GOOD.draw(rng, routed)
-    looks = Comparison(at_each_look(rows["success"], routed), at_each_look(rows["usd"], routed))
+    looks = Comparison(*(at_each_look(rows[key], routed) for key in ("success", "success", "usd")))
     fourth = Comparison.of(rows[:200])
     assert np.array([*looks.success, *looks.cost])[:, 3] == pytest.approx([*fourth.success, *fourth.cost])
 
@@ -135,6 +142,11 @@ def test_the_latest_outcome_counts_wherever_it_is(judged):
     assert [arm["success"] for arm in judged(later + lines)["arms"].values()] == [0, 0]
 
 
+def test_outcomes_under_other_names_are_pointed_out(judged):
+    lines = [line | {"conversation": "other"} if "success" in line else line for line in trial(count=50)]
+    assert "posted are for no conversation" in judged(lines)["notes"][-1]
+
+
 def unreported_failures(lines):
     routed = routed_names(lines)
     return [line for line in lines if line.get("success", True) or line["conversation"] not in routed]
@@ -152,6 +164,7 @@ FAULTS = [
     ("treated_alike", lambda lines: changed(lines, is_routed, level="high")),
     ("treated_alike", lambda lines: changed(lines, lambda x: x["level"] == "low", fallback="late")),
     ("unknown_cost", lambda lines: changed(lines, lambda x: x["level"] == "low", usd=None)),
+    ("unknown_cost", lambda lines: changed(lines, is_routed, unpriced_calls=1)),
     ("both_arms", lambda lines: changed(lines, lambda x: x["step"] == 1, arm="routed")),
     ("unplaced_requests", lambda lines: changed(lines, lambda x: x["step"] == 1, arm="unknown", conversation=None)),
 ]

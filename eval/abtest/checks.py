@@ -34,9 +34,8 @@ def find_problems(traffic: Traffic, trial: Trial) -> dict[str, str]:
 
 
 def _wrong_split(rows: np.ndarray) -> Problems:
-    stated = rows[~np.isnan(rows["share"])]
-    for period in np.unique(stated["period"]):
-        inside = stated[stated["period"] == period]
+    for period in np.unique(rows["period"][~np.isnan(rows["share"])]):
+        inside = rows[rows["period"] == period]
         share, routed = inside["share"][0], np.mean(inside["arm"] == "routed")
         variance = (share * (1 - share) + 1 / len(inside)) / len(inside)  # with room for a few at a tiny share
         if abs(routed - share) > multiple(variance, RATE_SCALE, SPLIT_ALPHA) * np.sqrt(variance):
@@ -63,6 +62,7 @@ def _treated_alike(traffic: Traffic, rows: np.ndarray) -> Problems:
     in_routed, in_control = routed.levels.total(), control.levels.total()
     if min(in_routed, in_control) < FEWEST_REQUESTS:
         return
+    del routed.fallbacks["tool_loop"]  # which keeps a level that the router chose
     fell_back = routed.fallbacks.total() / in_routed
     levels = routed.levels.keys() - {NO_LEVEL}
     in_common = sum(min(routed.levels[level] / in_routed, control.levels[level] / in_control) for level in levels)

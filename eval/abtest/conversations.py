@@ -1,7 +1,6 @@
 """A log's requests, added up by conversation. The conversation is what was assigned to an arm, so it is the unit."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +45,8 @@ class Traffic:
         return tally
 
 
-def gather(log: Log, outcomes: Mapping[str, bool]) -> Traffic:
-    """`outcomes` replace those in the log. One request of unknown cost makes its conversation's unknown."""
+def gather(log: Log, given: np.ndarray) -> Traffic:
+    """`given` has an outcome or NaN for each name, and replaces the log's own. A sum with an unknown is unknown."""
     placed = np.flatnonzero(log.requests["name"] != NO_NAME)
     order = np.lexsort([log.requests[key][placed] for key in ("step", "time", "name")])
     requests = log.requests[placed[order]]
@@ -68,7 +67,7 @@ def gather(log: Log, outcomes: Mapping[str, bool]) -> Traffic:
     is_routed = (arms == "routed")[requests["setting"]]
     routed_requests = np.bincount(owners, is_routed)
     rows["crossed"] = (routed_requests > 0) & (routed_requests < rows["requests"])
-    rows["success"] = _successes(log, rows, outcomes)
+    rows["success"] = _successes(log, rows, given)
     return Traffic(log, rows[np.argsort(rows["start"], kind="stable")], owners, requests["treatment"].copy())
 
 
@@ -84,7 +83,7 @@ def _begins(log: Log, requests: np.ndarray) -> np.ndarray:
     return is_new_name | starts_over
 
 
-def _successes(log: Log, rows: np.ndarray, given: Mapping[str, bool]) -> np.ndarray:
+def _successes(log: Log, rows: np.ndarray, given: np.ndarray) -> np.ndarray:
     """An outcome is that of the last conversation that had begun under its name. `rows` are in the order of name."""
     successes, starts = np.full(len(rows), np.nan), rows["start"]
     posted = log.outcomes[np.argsort(log.outcomes["time"], kind="stable")]
@@ -94,8 +93,5 @@ def _successes(log: Log, rows: np.ndarray, given: Mapping[str, bool]) -> np.ndar
         if first < end:
             later = np.searchsorted(starts[first + 1 : end], time, "right") if end - first > 1 else 0
             successes[first + later] = success
-    if given:
-        by_name = np.array([given.get(name) for name in log.names], float)[rows["name"]]
-        is_last_of_name = np.diff(rows["name"], append=NO_NAME) != 0
-        successes = np.where(is_last_of_name & ~np.isnan(by_name), by_name, successes)
-    return successes
+    is_last_of_name, replacements = np.diff(rows["name"], append=NO_NAME) != 0, given[rows["name"]]
+    return np.where(is_last_of_name & ~np.isnan(replacements), replacements, successes)

@@ -14,15 +14,20 @@ HORIZONS = np.geomspace(10, 10_000_000, 600)  # conversations to come
 @dataclass(frozen=True)
 class Comparison:
     successes: Pair
+    confirmations: Pair  # successes, where a missing outcome counts as a failure
     costs: Pair
 
     @staticmethod
     def of(rows: np.ndarray) -> "Comparison":
-        return Comparison(samples(rows, rows["success"]), samples(rows, rows["usd"]))
+        return Comparison(*(samples(rows, values) for values in (rows["success"], rows["success"] == 1, rows["usd"])))
 
     @property
     def success(self) -> Bounds:
         return rate_difference(*self.successes)
+
+    @property
+    def confirmed(self) -> Bounds:
+        return rate_difference(*self.confirmations)
 
     @property
     def cost(self) -> Bounds:
@@ -54,11 +59,16 @@ def weighted(values: np.ndarray, weights: np.ndarray) -> Sample:
     return Sample(mean, np.average((values - mean) ** 2, weights=weights), weights.sum() ** 2 / (weights**2).sum())
 
 
-def decide(success: Bounds, cost: Bounds, tolerance: float) -> Figures:
-    """`adopt`, `continue` or `stop`. A bound that is unknown proves nothing."""
+def decide(comparison: Comparison, tolerance: float) -> Figures:
+    """`adopt`, `continue` or `stop`. A bound that is unknown proves nothing.
+
+    Failures are the outcomes that most often go unreported. So to be adopted, a router must also be within the
+    tolerance if every missing outcome is one.
+    """
+    success, cost = comparison.success, comparison.cost
     loses_too_much = success.high < -tolerance
     dearer_for_nothing = (cost.low > 0) & np.logical_not(success.low > 0)
-    pays = (success.low > -tolerance) & (cost.high < 0)
+    pays = (success.low > -tolerance) & (comparison.confirmed.low > -tolerance) & (cost.high < 0)
     return np.select([loses_too_much | dearer_for_nothing, pays], ["stop", "adopt"], "continue")
 
 
@@ -75,8 +85,15 @@ def conversations_needed(
             control._replace(count=control.count + usable * (1 - share)),
         )
 
-    routed, control = grown(comparison.successes)
-    routed = routed._replace(mean=np.clip(control.mean + difference, 0, 1))
-    future = Comparison((routed, control), grown(comparison.costs))
-    is_decided = decide(future.success, future.cost, tolerance) != "continue"
+    def differing(pair: Pair, by: float) -> Pair:
+        routed, control = grown(pair)
+        return routed._replace(mean=np.clip(control.mean + by, 0, 1)), control
+
+    reported = comparison.successes[1].count / comparison.confirmations[1].count
+    future = Comparison(
+        differing(comparison.successes, difference),
+        differing(comparison.confirmations, difference * reported),
+        grown(comparison.costs),
+    )
+    is_decided = decide(future, tolerance) != "continue"
     return int(float(f"{HORIZONS[is_decided.argmax()]:.2g}")) if is_decided.any() else None

@@ -74,6 +74,7 @@ class _Line(BaseModel, allow_inf_nan=False):
     fallback: str | None = None
     status: int | None = None
     usd: NonNegativeFloat | None = None
+    unpriced_calls: int = 0  # that `usd` lacks
     router_usd: NonNegativeFloat | None = 0
     seconds: float | None = None
 
@@ -137,11 +138,9 @@ class _Reader:
             return
         setting = _place(self.settings, Setting(line.router, line.share, line.arm))
         treatment = _place(self.treatments, Treatment(line.level, line.decided, line.fallback))
-        is_unbilled = line.usd is None and (line.status or 0) >= 400  # the upstream refused it
-        usd = 0 if is_unbilled else _or_nan(line.usd)
         step = -1 if line.step is None else line.step
         self.requests += _pack_request(
-            digest, name, step, setting, treatment, time, usd, _or_nan(line.router_usd), _or_nan(line.seconds)
+            digest, name, step, setting, treatment, time, _usd(line), _or_nan(line.router_usd), _or_nan(line.seconds)
         )
 
 
@@ -175,6 +174,13 @@ def _not_a_log(path: Path, number: int, problem: object) -> UserError:
 
 def _place(places: dict[K, int], key: K) -> int:
     return places.setdefault(key, len(places))
+
+
+def _usd(line: _Line) -> float:
+    """The backbone's cost. A request that the upstream refused has none."""
+    if line.unpriced_calls:
+        return math.nan
+    return 0 if line.usd is None and (line.status or 0) >= 400 else _or_nan(line.usd)
 
 
 def _or_nan(number: float | None) -> float:

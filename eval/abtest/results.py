@@ -1,6 +1,6 @@
 """What the logs show. `Results` is also the JSON, where what is unknown is null."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from effort_router.eval.abtest.checks import UNSOUND_COSTS, find_problems
 from effort_router.eval.abtest.conversations import ARMS, Traffic
 from effort_router.eval.abtest.decision import Comparison, conversations_needed, decide, samples
 from effort_router.eval.abtest.logs import NO_NAME
-from effort_router.eval.abtest.sequences import UNKNOWN, Bounds, relative_change
+from effort_router.eval.abtest.sequences import NOTHING, Bounds, relative_change
 from effort_router.eval.abtest.trial import Trial
 
 RECENT_SECONDS = 7 * 24 * 3600  # over which the traffic is measured
@@ -61,6 +61,7 @@ class Results:
     shares: list[float]  # in the order that they were first used
     arms: dict[str, Arm]
     success: Difference | None  # as a share of tasks
+    confirmed_success: Difference | None  # where a missing outcome counts as a failure
     cost: Difference | None  # this and `latency`: as a share of the control's
     latency: Difference | None
     more: Forecast | None
@@ -71,16 +72,16 @@ class Results:
 def judge(traffic: Traffic, trial: Trial, tolerance: float) -> Results:
     rows = trial.conversations
     problems = find_problems(traffic, trial) if trial.is_split else {}
-    success = cost = latency = UNKNOWN
-    if trial.is_split:
-        comparison = Comparison.of(rows)
-        success, latency = comparison.success, relative_change(*samples(rows, rows["seconds"]))
-        cost = UNKNOWN if UNSOUND_COSTS & problems.keys() else comparison.cost
+    compared = rows if trial.is_split else rows[:0]
+    comparison = Comparison.of(compared)
+    if UNSOUND_COSTS & problems.keys():
+        comparison = replace(comparison, costs=(NOTHING, NOTHING))
+    success = _difference(comparison.success)
 
-    decision = decide(success, cost, tolerance).item()
+    decision = decide(comparison, tolerance).item()
     if decision == "adopt" and problems:
         decision = "continue"
-    can_end = decision == "continue" and not problems and not np.isnan(success.value)
+    can_end = decision == "continue" and not problems and success is not None
     unplaced = int((traffic.log.requests["name"] == NO_NAME).sum())
     present = [arm for arm in (*ARMS, "shadow", "recorded", "unknown") if (rows["arm"] == arm).any()]
     return Results(
@@ -89,9 +90,10 @@ def judge(traffic: Traffic, trial: Trial, tolerance: float) -> Results:
         router=trial.router,
         shares=list(dict.fromkeys(rows["share"][~np.isnan(rows["share"])].round(3).tolist())),
         arms={arm: _arm(traffic, trial, arm) for arm in present},
-        success=_difference(success),
-        cost=_difference(cost),
-        latency=_difference(latency),
+        success=success,
+        confirmed_success=_difference(comparison.confirmed) if success else None,
+        cost=_difference(comparison.cost),
+        latency=_difference(relative_change(*samples(compared, compared["seconds"]))),
         more=_forecast(rows, comparison, tolerance) if can_end else None,
         problems=problems,
         left_out=trial.left_out | {"unplaced_requests": unplaced, "torn_lines": len(traffic.log.torn)},

@@ -31,7 +31,6 @@ class Bounds(NamedTuple):
 
 
 NOTHING = Sample(np.nan, np.nan, np.nan)
-UNKNOWN = Bounds(np.nan, np.nan, np.nan)
 
 
 def multiple(variance: Figures, scale: float, alpha: float = ALPHA) -> Figures:

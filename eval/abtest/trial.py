@@ -27,33 +27,38 @@ class Trial:
 
 def select_trial(traffic: Traffic) -> Trial:
     """The newest router's split traffic, or if it has none, all of its traffic."""
-    rows = everything = traffic.conversations
-    router, of_others = None, 0
-    if len(with_router := rows[rows["arm"] != "recorded"]):
-        router, rows = _newest_router(with_router, traffic.log.settings)
-        of_others = len(with_router) - len(rows)
-
-    in_split = np.isin(rows["arm"], ARMS) & (rows["share"] != 1)
+    rows = traffic.conversations
+    has_router = rows["arm"] != "recorded"
+    router, is_newest = _newest_router(rows["setting"], has_router, traffic.log.settings)
+    in_split = is_newest & np.isin(rows["arm"], ARMS) & (rows["share"] != 1)
     is_split = bool((in_split & ((rows["arm"] == "control") | (rows["share"] > 0))).any())
-    if is_split:
-        rows = rows[in_split]
-    not_split = len(everything) - of_others - len(rows)
+    chosen = rows[in_split if is_split else is_newest]
 
-    settled = _settled(rows, end=everything["last"].max()) if len(rows) else 0
-    is_too_short = settled < len(rows) / 2
-    kept = (rows if is_too_short else rows[:settled]).copy()
+    settled = _settled(chosen, end=rows["last"].max()) if len(chosen) else 0
+    is_too_short = settled < len(chosen) / 2
+    kept = chosen if is_too_short else chosen[:settled]
     if is_split:
         _number_periods(kept, traffic.log.names)
-    left_out = {"other_routers": of_others, "not_split": not_split, "under_way": len(rows) - len(kept)}
+    of_others = int((has_router & ~is_newest).sum())
+    left_out = {
+        "other_routers": of_others,
+        "not_split": len(rows) - of_others - len(chosen),
+        "under_way": len(chosen) - len(kept),
+    }
     return Trial(router, kept, is_split, left_out, is_too_short)
 
 
-def _newest_router(rows: np.ndarray, settings: list[Setting]) -> tuple[str | None, np.ndarray]:
-    """Of the routers still in use, the one that came last, with the conversations that began under it."""
+def _newest_router(
+    began_under: np.ndarray, has_router: np.ndarray, settings: list[Setting]
+) -> tuple[str | None, np.ndarray]:
+    """Of the routers still in use, the one that came last, and which conversations are its. With no router, all are."""
+    if not has_router.any():
+        return None, ~has_router
     routers = [setting.router for setting in settings]
-    codes = np.array([routers.index(router) for router in routers])[rows["setting"]]
-    newest = max(np.unique(codes[-IN_USE:]), key=lambda code: int(np.argmax(codes == code)))
-    return routers[newest], rows[codes == newest]
+    codes = np.array([routers.index(router) for router in routers])[began_under]
+    served = codes[has_router]
+    newest = max(np.unique(served[-IN_USE:]), key=lambda code: int(np.argmax(served == code)))
+    return routers[newest], has_router & (codes == newest)
 
 
 def _settled(rows: np.ndarray, end: float) -> int:

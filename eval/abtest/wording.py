@@ -53,11 +53,17 @@ def _undecided(results: Results) -> list[str]:
             f"{cost.value:.0%} more. Both are proven, so more traffic will not settle it."
         ]
     allowed = _points(results.tolerance)
-    if success.low is not None and success.low > -results.tolerance:
-        reason = f"any loss in success is proven to be within {allowed}, but {saving}"
-    else:
+    if not _is_within(success, results.tolerance):
         reason = f"{saving}, and the loss in success is not yet proven to be within {allowed}"
+    elif not _is_within(results.confirmed_success, results.tolerance):
+        reason = f"{saving}, and the missing outcomes could still hide a loss of more than {allowed}"
+    else:
+        reason = f"any loss in success is proven to be within {allowed}, but {saving}"
     return [f"Continue: {reason}.", *_outlook(results.more)]
+
+
+def _is_within(difference: Difference | None, tolerance: float) -> bool:
+    return difference is not None and difference.low is not None and difference.low > -tolerance
 
 
 def _outlook(more: Forecast | None) -> list[str]:
@@ -140,6 +146,8 @@ def arms_table(results: Results) -> Table | None:
 
 def differences_table(results: Results) -> Table | None:
     listed = [("success, points", results.success, ""), ("cost", results.cost, "%"), ("latency", results.latency, "%")]
+    if results.confirmed_success != results.success:
+        listed.insert(1, ("if missing outcomes are failures", results.confirmed_success, ""))
     rows = [[name, _interval(difference, unit)] for name, difference, unit in listed if difference]
     return Table("Routed against control", ["", "difference (90% interval)"], rows) if rows else None
 
