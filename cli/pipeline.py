@@ -54,16 +54,17 @@ for _stage, _description in {
 @app.command("import")
 def import_(
     sources: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or Hub datasets of logs.")],
-    out: Annotated[Path, typer.Option(help="The JSONL file of trajectories to write.")],
+    out: Annotated[Path | None, typer.Option(help="The JSONL file of trajectories to write.")] = None,
     tools: Annotated[Path | None, typer.Option(help="JSON tool schemas, for conversations that have none.")] = None,
     outcomes: Annotated[Path | None, typer.Option(help="A table with the columns conversation and success.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file at --out, if there is one.")] = False,
+    write_tools: Annotated[Path | None, typer.Option(help="Draft the missing tool schemas from the calls.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the files to write, if they exist.")] = False,
 ) -> None:
     """Turn agent logs into trajectories."""
     from effort_router.data_pipeline.importing import import_logs
 
     with exit_on_user_error():
-        show(*import_logs(sources, out, tools, force, outcomes))
+        show(*import_logs(sources, out, tools, force, outcomes, write_tools))
 
 
 @app.command()

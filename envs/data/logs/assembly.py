@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from effort_router.core.identity import is_instruction
 from effort_router.core.messages import Message, text_of
 from effort_router.core.records import Sent, Trajectory
-from effort_router.envs.data.logs.formats import Logged
 from effort_router.envs.data.logs.joining import children_of, outcome_of
 from effort_router.envs.data.logs.links import Piece
+from effort_router.envs.data.logs.logged import Logged
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,10 @@ class Assembled:
 
 
 def whole(logged: Logged, position: int) -> Assembled:
-    trajectory = Trajectory("", logged.success, logged.messages, logged.tools, logged.params)
-    return Assembled(replace(trajectory, steered=logged.steered, ending=logged.ending), logged.task_id, position)
+    trajectory = Trajectory("", logged.success, logged.messages, logged.tools, logged.params, {}, logged.context)
+    sent = dict(_differences(trajectory, {at: (request, request.messages) for at, request in logged.sent.items()}))
+    trajectory = replace(trajectory, sent=sent, steered=logged.steered, ending=logged.ending)
+    return Assembled(trajectory, logged.task_id, position, frozenset(logged.sent))
 
 
 def assemble(pieces: list[Piece]) -> Assembled:

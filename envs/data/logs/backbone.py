@@ -1,6 +1,7 @@
 """The logs against the config's backbone: whether it can replay them, and what they say of its levels."""
 
 import json
+import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -9,11 +10,8 @@ from effort_router.core.errors import UserError
 from effort_router.core.records import Trajectory
 from effort_router.core.wire.levels import EFFORTS, effort_of, find_level
 from effort_router.core.wire.obstacles import unreplayable
-from effort_router.envs.data.logs.formats import Logged
-
-
-def lacks_tools(trajectory: Trajectory) -> bool:
-    return not trajectory.tools and any(message.get("tool_calls") for message in trajectory.messages)
+from effort_router.envs.data.logs.logged import Logged
+from effort_router.envs.data.logs.schemas import lacks_tools
 
 
 def check_replayable(references: list[Trajectory], backbone: BackboneConfig, path: Path) -> None:
@@ -21,7 +19,8 @@ def check_replayable(references: list[Trajectory], backbone: BackboneConfig, pat
         raise UserError(
             f"{bare:,} of the {len(references):,} conversations in {path} call tools but have no tool schemas. "
             "Replayed without them, no level could make those calls, and every such step would look too hard. "
-            "Give the schemas with env.tools=FILE."
+            f"Give the schemas with env.tools=FILE. `effort-router import {shlex.quote(str(path))} --write-tools FILE` "
+            "drafts them from the calls."
         )
     if reasons := Counter(filter(None, (_obstacle(each, backbone) for each in references))):
         [(reason, number)] = reasons.most_common(1)

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from typing import Any
 
+from pydantic_core import from_json
+
 from effort_router.core.messages import Message, Tool, custom_call, text_of, tool_call
 from effort_router.core.wire.api import NATIVE, REASONING, SENT_BACK, UPDATE, Item
 from effort_router.core.wire.harmony import without_markers
@@ -16,7 +18,29 @@ RESULT_PARTS = {"text", "image_url", "input_image", "input_file", "document", "s
 
 def decoded(value: Any) -> Any:
     """Logs often keep JSON inside a string."""
-    return json.loads(value.strip() or "null") if isinstance(value, str) else value
+    return _parsed(value.strip() or "null") if isinstance(value, str) else value
+
+
+def json_object(content: bytes) -> dict[str, Any] | None:
+    """The JSON object in `content`, if that is what it holds."""
+    try:
+        value = _parsed(content)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _parsed(content: str | bytes) -> Any:
+    """pydantic's JSON is the faster, but refuses half an emoji."""
+    try:
+        return from_json(content)
+    except ValueError:
+        return mended(json.loads(content))
+
+
+def mended(value: Any) -> Any:
+    """With `?` for half an emoji, which is left where a logger cut a text short."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def clean_messages(logged: list[Message]) -> list[Message]:

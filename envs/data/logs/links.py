@@ -9,7 +9,7 @@ from itertools import accumulate, count
 
 from effort_router.core.identity import fingerprint, instructions_of, says_little, turns_of, without_clock
 from effort_router.core.messages import Message, action_positions
-from effort_router.envs.data.logs.formats import Logged
+from effort_router.envs.data.logs.logged import Logged
 
 MOST_CANDIDATES = 16  # a clue that more requests share tells nothing, and following it would take quadratic time
 CLUE_TURNS = 8
@@ -45,11 +45,18 @@ def pieces_of(found: dict[int, Logged]) -> list[Piece]:
     """What is logged twice is one piece. A request that failed and was then answered is none."""
     turn_numbers: dict[str, int] = defaultdict(count().__next__)
     prefix_numbers: dict[tuple[int, int], int] = defaultdict(count().__next__)
+    numbered: dict[int, int] = {}  # by identity, since requests share the turns that they repeat
+
+    def number_of(turn: Message) -> int:
+        if id(turn) not in numbered:
+            numbered[id(turn)] = turn_numbers[fingerprint(turn)]
+        return numbered[id(turn)]
+
     steady = cache(without_clock)
     pieces: dict[Hashable, Piece] = {}
     for (position, logged), owner in zip(found.items(), _owners(list(found.values())), strict=True):
         turns = turns_of(logged.messages)
-        numbers = [turn_numbers[fingerprint(turn)] for turn in turns]
+        numbers = list(map(number_of, turns))
         prefixes = list(accumulate(numbers, lambda before, turn: prefix_numbers[before, turn], initial=-1))[1:]
         calls = list(_last_calls(turns))
         instructions = steady(instructions_of(logged.messages))

@@ -19,6 +19,9 @@ from effort_router.envs.data.logs.reader import Logs, read_logs
 KNOWN_ENDINGS = (
     *("user_stop", "agent_stop", "max_steps", "too_many_errors", "agent_error", "user_error", "timeout"),
     *("infrastructure_error", "context_window_exceeded", "unexpected_error"),
+    *("submitted", "limitsexceeded", "timeexceeded", "exit_cost", "exit_context", "exit_format", "exit_error"),
+    *("submitted (exit_cost)", "submitted (exit_context)", "submitted (exit_format)", "submitted (exit_error)"),
+    *("error", "message_limit", "token_limit", "time_limit", "working_limit", "context_limit", "cost_limit"),
 )
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from effort_router.core.errors import UserError
 from effort_router.core.identity import logged_name
-from effort_router.envs.data.logs.formats import Logged
-from effort_router.envs.data.logs.proxy import Outcome
+from effort_router.envs.data.logs.logged import Logged, Outcome
 from effort_router.envs.data.outcomes import read_outcomes
 
 
@@ -15,26 +14,27 @@ def give_outcomes(found: list[Logged], posted: list[Outcome], table: Path | None
 
     The latest that was posted counts, and a table's counts over that.
     """
-    names = {name for each in found if (name := _name(each))}
+    names = {name for each in found for name in _names(each)}
     outcomes = {each.conversation: each.success for each in sorted(posted, key=lambda each: each.time)}
     if table:
         outcomes |= _from_table(table, names)
 
-    episodes = Counter(_name(each) for each in found if not each.api)
+    episodes = Counter(name for each in found if not each.api for name in _names(each))
     if shared := sum(episodes[name] > 1 for name in outcomes):
         raise UserError(
             f"{shared:,} outcomes name a task that has several episodes in the logs. "
             "Import each run apart, with its own outcomes."
         )
     for each in found:
-        if (name := _name(each)) in outcomes:
-            each.success, each.reported = outcomes[name], True
+        if name := next((name for name in _names(each) if name in outcomes), None):
+            each.success, each.reported = outcomes[name], name == each.conversation
     unmatched = len(outcomes.keys() - names)
     return [f"{unmatched:,} of {len(outcomes):,} outcomes match no conversation in the logs."] if unmatched else []
 
 
-def _name(logged: Logged) -> str:
-    return logged.conversation or ("" if logged.task_id is None else str(logged.task_id))
+def _names(logged: Logged) -> list[str]:
+    task = None if logged.task_id is None else str(logged.task_id)
+    return [name for name in dict.fromkeys([logged.conversation or task, *logged.aliases]) if name]
 
 
 def _from_table(table: Path, names: set[str]) -> dict[str, bool]:

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from effort_router.core.messages import Message, Tool
 from effort_router.envs.data.logs.chat import clean_messages
-from effort_router.envs.data.logs.formats import Logged
-
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+from effort_router.envs.data.logs.logged import MALFORMED, Logged
 
 
 def with_stored_turns(found: list[Logged]) -> tuple[dict[int, Logged], int]:
