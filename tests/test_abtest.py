@@ -258,6 +258,7 @@ def test_files_may_be_shuffled_packed_repeated_and_torn(judged, tmp_path):
         ("outcomes.csv", "conversation,success\n1,true", "after --outcomes"),
         ("chats.jsonl", '{"messages": []}\n', "line 1: time is missing"),
         ("log.jsonl", json.dumps(trial(count=1)[0] | {"usd": -1}), "line 1: usd"),
+        ("log.jsonl", "\r".join(map(json.dumps, trial(count=2))), "not one JSON object"),
         ("log.jsonl.gz", "not packed", "cannot read"),
     ],
 )

@@ -46,13 +46,19 @@ def _wrong_split(rows: np.ndarray) -> Problems:
             )
 
 
-def _missing_outcomes(rows: np.ndarray) -> Problems:
-    routed, control = samples(rows, np.isnan(rows["success"]).astype(float))
+def _lacking(rows: np.ndarray, figure: str) -> tuple[float, float, bool]:
+    """The share of each arm whose `figure` is unknown, and whether the two are proven to differ."""
+    routed, control = samples(rows, np.isnan(rows[figure]))
     gap = rate_difference(routed, control)
-    if gap.low > 0 or gap.high < 0:
+    return routed.mean, control.mean, gap.low > 0 or gap.high < 0
+
+
+def _missing_outcomes(rows: np.ndarray) -> Problems:
+    routed, control, differs = _lacking(rows, "success")
+    if differs:
         yield (
             "missing_outcomes",
-            f"Outcomes are missing for {routed.mean:.1%} of routed conversations and {control.mean:.1%} of control "
+            f"Outcomes are missing for {routed:.1%} of routed conversations and {control:.1%} of control "
             "ones. The gap may hide failures, so report a conversation that crashed or was given up as failed.",
         )
 
@@ -90,13 +96,11 @@ def _crossed(rows: np.ndarray) -> Problems:
 
 
 def _unknown_costs(rows: np.ndarray) -> Problems:
-    routed, control = samples(rows, np.isnan(rows["usd"]).astype(float))
-    gap = rate_difference(routed, control)
-    differs = (gap.low > 0 or gap.high < 0) and abs(gap.value) > UNPRICED_GAP
-    if differs or max(routed.mean, control.mean) > MOST_UNPRICED:
+    routed, control, differs = _lacking(rows, "usd")
+    if (differs and abs(routed - control) > UNPRICED_GAP) or max(routed, control) > MOST_UNPRICED:
         yield (
             "unknown_cost",
-            f"The cost is unknown for {routed.mean:.0%} of routed conversations and {control.mean:.0%} of control "
+            f"The cost is unknown for {routed:.0%} of routed conversations and {control:.0%} of control "
             "ones. Give `serve` a --price for each level, and check that replies report their usage.",
         )
 

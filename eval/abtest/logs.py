@@ -120,12 +120,12 @@ class _Reader:
                 ) from None
             if line is None:
                 torn.append(number)
-                is_cut_short = text.startswith(b'{"') and not content.endswith(b"\n")
+                is_cut_short = text.startswith(b'{"') and not content.endswith(b"\n") and b"\r" not in text
             else:
                 whole += 1
         allowed = max(FEW_TORN, TORN_SHARE * whole) if whole else int(is_cut_short)
         if len(torn) > allowed:
-            raise _not_a_log(path, torn[0], f"it is no JSON object in UTF-8, like {len(torn):,} lines in all")
+            raise _not_a_log(path, torn[0], f"it is not one JSON object in UTF-8 (lines like it: {len(torn):,})")
         self.torn += [f"{path}, line {number}" for number in torn]
 
     def _add(self, line: _Line, digest: int) -> None:

@@ -1,8 +1,8 @@
 """Intervals that stay valid however often one looks: Robbins's normal-mixture confidence sequences.
 
 Each is an ordinary interval with a larger multiple of the standard error, which grows slowly with the data. They are
-asymptotic (Waudby-Smith et al., arXiv 2103.06476), so each has a guard for small samples. Figures may be arrays,
-with an entry for each look, and NaN stands for what is unknown.
+asymptotic, so each has a guard for small samples. Figures may be arrays, with an entry for each look, and NaN stands
+for what is unknown.
 """
 
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ALPHA = 0.1  # that an interval ever misses: 5% on each side
-# The sizes of difference that the intervals are narrowest for
-RATE_SCALE, LOG_RATIO_SCALE = 0.04, 0.3
+# The sizes of difference that the bounds are closest for. A rate's upper bound is there to catch a large loss soon.
+RATE_SCALE, LOSS_SCALE, LOG_RATIO_SCALE = 0.04, 0.07, 0.3
 FEWEST = 30  # in each arm, before a mean's spread is trusted
 LEAST_SPREAD = 0.5  # a standard deviation, as a multiple of the mean
 
@@ -41,11 +41,12 @@ def multiple(variance: Figures, scale: float, alpha: float = ALPHA) -> Figures:
 
 def rate_difference(routed: Sample, control: Sample) -> Bounds:
     """Newcombe's interval, from each arm's Wilson bounds. An arm that has not yet failed is still uncertain."""
-    errors = multiple(_rate_variance(routed) + _rate_variance(control), RATE_SCALE)
-    routed_below, routed_above = _wilson_margins(routed, errors)
-    control_below, control_above = _wilson_margins(control, errors)
+    variance = _rate_variance(routed) + _rate_variance(control)
+    down, up = multiple(variance, RATE_SCALE), multiple(variance, LOSS_SCALE)
+    below = np.hypot(_wilson_margin(routed, -down), _wilson_margin(control, down))
+    above = np.hypot(_wilson_margin(routed, up), _wilson_margin(control, -up))
     value = routed.mean - control.mean
-    return Bounds(value, value - np.hypot(routed_below, control_above), value + np.hypot(routed_above, control_below))
+    return Bounds(value, value - below, value + above)
 
 
 def relative_change(routed: Sample, control: Sample) -> Bounds:
@@ -68,9 +69,9 @@ def _rate_variance(arm: Sample) -> Figures:
     return smoothed * (1 - smoothed) / arm.count
 
 
-def _wilson_margins(arm: Sample, errors: Figures) -> tuple[Figures, Figures]:
-    """How far below and above its mean a rate may be."""
+def _wilson_margin(arm: Sample, errors: Figures) -> Figures:
+    """How far from its mean a rate may be: above it, or below it if `errors` is negative."""
     pull = errors**2 / arm.count
     centre = (arm.mean + pull / 2) / (1 + pull)
     radius = np.sqrt(pull * arm.mean * (1 - arm.mean) + pull**2 / 4) / (1 + pull)
-    return arm.mean - (centre - radius), centre + radius - arm.mean
+    return centre + np.sign(errors) * radius - arm.mean

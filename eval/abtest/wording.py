@@ -93,8 +93,7 @@ def _without_a_split(results: Results) -> list[str]:
     else:
         lines = [
             "Continue: this traffic was recorded without a router.",
-            "To train one on a log that was written with `--log-text`, run "
-            "`effort-router run logs LOG backbone.model=MODEL budget_usd=20`.",
+            "To train one on it, run `effort-router run logs LOG backbone.model=MODEL budget_usd=20`.",
         ]
     return lines if any(arm.outcomes for arm in results.arms.values()) else [*lines, REPORT_OUTCOMES]
 
