@@ -14,6 +14,7 @@ from effort_router.envs.data.logs.chat import json_object
 from effort_router.envs.data.logs.formats.parts import NO_MEDIA, image_part
 from effort_router.envs.data.logs.logged import Format, Found, Logged, Record, Skipped, success_in, total_usage
 
+SOURCES = ("system", "user", "agent")
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
@@ -70,6 +71,8 @@ def _episode(trajectory: Record, folder: Path) -> Logged:
     messages = logged.messages
     summed_up_at, has_acted = 0, False
     for step in steps:
+        if step["source"] not in SOURCES:
+            raise ValueError(f"a step has a source other than {', '.join(SOURCES)}")
         management = (step.get("extra") or {}).get("context_management")
         if management and management.get("boundary") == "replace":
             summed_up_at = len(messages)

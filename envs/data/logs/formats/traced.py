@@ -26,7 +26,7 @@ KNOWN_PARTS = {"text", "image_url", "refusal", *THINKING_PARTS}.union(*OWN_PARTS
 RESPONSES_PARTS = {"input_text", "output_text", *OWN_PARTS["responses"]}
 ANTHROPIC_BLOCKS = {"text", "tool_use", "thinking", "redacted_thinking"}
 # A text that opens like this is JSON that was cut short, or a conversation that was flattened.
-NO_PROMPT = re.compile(r"""\s*(\[\s*\{|\{\s*["']|(system|user|human):)""", re.IGNORECASE)
+NO_PROMPT = re.compile(r"""\s*(\[\s*\{|\{\s*["']|(system|developer|user|human|assistant):)""", re.IGNORECASE)
 CUT_SHORT = ("length", "max_tokens", "content_filter", "error")
 
 
@@ -55,8 +55,14 @@ def read_call(title: str, given: Any, answer: Any, settings: Body) -> Logged:
     _check(logged)
     if response:
         add_reply(logged, request, response)
+    # A tracer may write out settings that were never sent, as `reasoning: {effort: null}`.
+    logged.asked = {key: value for key, value in logged.asked.items() if not _is_unset(value)}
     logged.format = title
     return logged.cleaned()
+
+
+def _is_unset(setting: Any) -> bool:
+    return isinstance(setting, dict) and all(value is None for value in setting.values())
 
 
 def are_items(entries: list[Item]) -> bool:
@@ -115,7 +121,7 @@ def _messages(entry: Message) -> list[Message]:
 
 def _response(answer: Any) -> Record | None:
     """A reply in the form of one of the APIs, or only its message."""
-    if not answer:
+    if not answer or answer in ("None", "null"):  # as a tracer prints no reply
         return None
     if isinstance(answer, str):
         return {"role": "assistant", "content": answer}
