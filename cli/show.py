@@ -3,7 +3,7 @@
 from effort_router.cli.screen import draw, say
 from effort_router.core.files import read_json
 from effort_router.eval.report.summary import findings, heading, headline_tables
-from effort_router.eval.report.verdict import advice, commands, points_table, today
+from effort_router.eval.report.verdict import advice, commands, points_table, previous_table, today
 from effort_router.eval.results import Results
 from effort_router.experiment.experiment import Experiment
 
@@ -14,6 +14,8 @@ def show_results(experiment: Experiment) -> None:
     say(today(results), "")
     if points := points_table(results):
         draw(points)
+    if previous := previous_table(results):
+        draw(previous)
     say(*advice(results))
     for purpose, command in commands(results).items():
         say("", f"{purpose}:", f"  {command}")

@@ -10,6 +10,7 @@ from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError
 from effort_router.core.progress import note
 from effort_router.eval.contenders import check_routers
+from effort_router.eval.previous import check_previous
 from effort_router.experiment.experiment import Experiment, open_experiment
 from effort_router.routers.learned.sources import check_base
 from effort_router.training.requirements import check_requirements
@@ -30,6 +31,8 @@ def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -
     config = load_config(source, overrides)
     if config.folds and only not in (None, "eval"):
         raise UserError(f"folds goes with `run` or `eval`, which run every stage in each fold, not with `{only}`")
+    if config.folds and config.eval.previous:
+        raise UserError("eval.previous compares two saved routers, and a run with folds saves none")
     if config.folds and "label" in config.env.source.needs:
         # Held-out steps need every sample, and each step is held out once.
         config = config.model_copy(update={"label": config.label.model_copy(update={"lazy": False})})
@@ -64,6 +67,7 @@ def _run(experiment: Experiment, last: str = "eval", alone: bool = False) -> Non
         check_base(experiment.config.router)
     if "eval" in todo:
         check_routers(experiment)
+        check_previous(experiment)
     for stage in todo:
         check_requirements(experiment.config, stage)
 

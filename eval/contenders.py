@@ -57,21 +57,33 @@ def check_routers(experiment: Experiment) -> None:
         _check_outside_checkpoint(experiment, *find_checkpoint(config.eval.checkpoint))
 
 
-def _check_outside_checkpoint(experiment: Experiment, folder: Path, routing: Routing) -> None:
+def check_levels(experiment: Experiment, routing: Routing, setting: str) -> None:
     if routing.levels != experiment.levels:
         raise UserError(
-            f"eval.checkpoint chooses among {', '.join(routing.levels)}, but the levels here are "
+            f"{setting} chooses among {', '.join(routing.levels)}, but the levels here are "
             f"{', '.join(experiment.levels)}; give this backbone's levels the same names, in the same order"
         )
-    if (file := folder.parent / experiment.dir.trajectories.name).exists():
-        seen = {each.task_id: transcript(each.messages) for each in read_jsonl(file, Trajectory)}
-        logged = {each.task_id: transcript(each.messages) for each in experiment.suite.references}
-        same_id = [task for task in experiment.splits["test"] if task.id in seen]
-        if count := sum(task.prompt in seen[task.id] or logged.get(task.id) == seen[task.id] for task in same_id):
-            raise UserError(
-                f"eval.checkpoint was trained or calibrated on {count:,} of this run's test tasks; "
-                f"use the seed and split of {folder.parent}"
-            )
+
+
+def _check_outside_checkpoint(experiment: Experiment, folder: Path, routing: Routing) -> None:
+    check_levels(experiment, routing, "eval.checkpoint")
+    if seen := seen_test_tasks(experiment, folder):
+        raise UserError(
+            f"eval.checkpoint was trained or calibrated on {len(seen):,} of this run's test tasks; "
+            f"use the seed and split of {folder.parent}"
+        )
+
+
+def seen_test_tasks(experiment: Experiment, checkpoint: Path) -> set[str]:
+    """The ids of those that another run learned from, as far as the run directory around its checkpoint shows."""
+    file = checkpoint.parent / experiment.dir.trajectories.name
+    if not file.exists():
+        return set()
+    by_id = {each.task_id: transcript(each.messages) for each in read_jsonl(file, Trajectory)}
+    texts = set(by_id.values())  # a logged conversation may have had another id
+    logged = {each.task_id for each in experiment.suite.references if transcript(each.messages) in texts}
+    tasks = experiment.splits["test"]
+    return {task.id for task in tasks if task.id in logged or (task.id in by_id and task.prompt in by_id[task.id])}
 
 
 def stand_in_notes(experiment: Experiment) -> list[str]:

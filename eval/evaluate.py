@@ -20,6 +20,7 @@ from effort_router.eval.figures import figures_on_test_tasks, training_curves, w
 from effort_router.eval.ground import RunGround
 from effort_router.eval.head_to_head import Plays
 from effort_router.eval.outcomes import BASELINE, DEPLOYED, FIXED, Outcomes, pool, read_outcomes, write_outcomes
+from effort_router.eval.previous import check_previous, compare_with_previous
 from effort_router.eval.report.page import write_report
 from effort_router.eval.results import Bill, Results, Selection
 from effort_router.eval.selection import Calibrated, select
@@ -32,6 +33,7 @@ TASKS_PER_MONTH = 100_000
 
 def evaluate(experiment: Experiment) -> None:
     check_routers(experiment)
+    check_previous(experiment)
     ground, folders = RunGround(experiment), checkpoint_folders(experiment)
     # Fixed levels go first, so that their calls are not replayed from a router's episode with its colder cache.
     validation = _fixed_outcomes(experiment, "validation", ground.baseline)
@@ -80,6 +82,7 @@ def evaluate(experiment: Experiment) -> None:
         fitting=replace(ground.fitting, curves=training_curves(experiment, folders)),
         calibration_tasks=chosen.tasks,
         more_tasks=_more_tasks(chosen, sum(counts.values())),
+        previous=compare_with_previous(experiment, test, selections),
         bill=_bill(experiment, routing),
         **figures_on_test_tasks(experiment, test, selections, lifts),
     )

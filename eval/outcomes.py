@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,11 @@ class Outcomes:
     @property
     def clusters(self) -> list[str]:
         return [self.prompts[task] for task in self.task_ids]
+
+    def without(self, task_ids: set[str]) -> "Outcomes":
+        kept = [task not in task_ids for task in self.prompts]
+        plays = {name: [list(compress(policy, kept)) for policy in curve] for name, curve in self.plays.items()}
+        return replace(self, prompts=dict(compress(self.prompts.items(), kept)), plays=plays)
 
     def paired(self, policy: Plays) -> Plays:
         return [[task[x] for x in trials] for task, trials in zip(policy, self._sound_trials, strict=True) if trials]

@@ -84,6 +84,21 @@ class Deployment(Selection):
 
 
 @dataclass(frozen=True)
+class SideBySide:
+    """At one point: the earlier router and then the new against the baseline level, and the new against the earlier."""
+
+    savings: list[Estimate]
+    losses: list[Estimate]
+
+
+@dataclass(frozen=True)
+class Previous:
+    tasks: int
+    seen: int  # test tasks that it had learned from, which are left out
+    points: dict[str, SideBySide]
+
+
+@dataclass(frozen=True)
 class ExampleStep:
     level: str
     usd: float
@@ -158,6 +173,7 @@ class Results:
     more_tasks: int | None = None  # about how many more in all would prove `likely`
     bill: Bill | None = None
     tools: list[ToolAgreement] = field(default_factory=list)
+    previous: Previous | None = None
 
     @property
     def routers(self) -> list[Figures]:

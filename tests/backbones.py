@@ -72,11 +72,14 @@ class Server:
         [choice], usage = reply["choices"], reply["usage"]
         thought = {"type": "reasoning", "id": f"rs_{len(self.seen)}", "summary": [], "encrypted_content": "abc"}
         cut = choice["finish_reason"] == "length"
+        counts = {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]}
         return {
+            "id": f"resp_{len(self.seen)}",
+            "object": "response",
             "status": "incomplete" if cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "output": [thought, *items_of([choice["message"]])],
-            "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
+            "usage": counts | {"total_tokens": sum(counts.values())},
         }
 
     async def _complete(self, body):

@@ -252,17 +252,21 @@ class Provider:
         stop = "max_tokens" if cut else "tool_use" if content[-1]["type"] == "tool_use" else "end_turn"
         usage = {"input_tokens": 3, "cache_read_input_tokens": cached, "cache_creation_input_tokens": read - cached}
         message = {"id": f"msg_{next(self._ids)}", "type": "message", "role": "assistant", "model": body["model"]}
-        if not body.get("stream"):
-            return message | {"content": content, "stop_reason": stop, "usage": usage | {"output_tokens": written}}
-        begun = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
-        events = [{"type": "message_start", "message": begun}, {"type": "ping"}]
-        for index, block in enumerate(content):
-            start, deltas = _in_pieces(block)
-            events.append({"type": "content_block_start", "index": index, "content_block": start})
-            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-            events.append({"type": "content_block_stop", "index": index})
-        end = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": written}}
-        return sse([*events, end, {"type": "message_stop"}])
+        message |= {"content": content, "stop_reason": stop, "usage": usage | {"output_tokens": written}}
+        return sse(events_of_message(message)) if body.get("stream") else message
+
+
+def events_of_message(message):
+    begun = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    events = [{"type": "message_start", "message": begun}, {"type": "ping"}]
+    for index, block in enumerate(message["content"]):
+        start, deltas = _in_pieces(block)
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    usage = {"output_tokens": message["usage"]["output_tokens"]}
+    end = {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage}
+    return [*events, end, {"type": "message_stop"}]
 
 
 def _call(tool):

@@ -1,7 +1,9 @@
-"""An upstream that speaks both APIs, streamed or whole, and the proxy on a thread."""
+"""An upstream that speaks the three APIs, streamed or whole, and the proxy on a thread."""
 
 import asyncio
 import json
+import re
+import subprocess
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -9,8 +11,10 @@ from contextlib import contextmanager
 import httpx2
 import openai
 import typer
+from conftest import COMMAND
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
+from providers import events_of_message, sse
 
 from effort_router.cli.main import app as commands
 from effort_router.core.messages import text_of
@@ -83,6 +87,26 @@ def responses_events(response):
     return [f"event: {event['type']}\r\ndata: {json.dumps(event)}\r\n\r\n" for event in events]
 
 
+def as_message(reply):
+    """A Chat reply as Anthropic would send it."""
+    said, usage = reply["choices"][0]["message"], reply["usage"]
+    content = [{"type": "text", "text": said["content"]}] if said["content"] else []
+    for call in said.get("tool_calls", []):
+        name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+        content.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
+    cached = usage["prompt_tokens_details"]["cached_tokens"]
+    counts = {"input_tokens": usage["prompt_tokens"] - cached, "output_tokens": usage["completion_tokens"]}
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": MODEL,
+        "content": content,
+        "stop_reason": "tool_use" if "tool_calls" in said else "end_turn",
+        "usage": counts | {"cache_read_input_tokens": cached},
+    }
+
+
 def _halves(text):
     return [text[: len(text) // 2], text[len(text) // 2 :]] if text else []
 
@@ -122,9 +146,12 @@ def upstream_app(answer=echo):
         act = request.headers.get("x-act")
         if act == "fail":
             return JSONResponse({"error": {"message": "slow down"}}, 429, {"retry-after": "7", "set-cookie": "a=b"})
-        if act == "mirror" or not path.endswith(("completions", "responses")):
+        if act == "mirror" or not path.endswith(("completions", "responses", "messages")):
             return Response(request.state.content, 201, {"x-path": f"{request.url.path}?{request.url.query}"})
         body = json.loads(request.state.content)
+        if path.endswith("messages"):
+            message = as_message(await answer(body | {"reasoning_effort": body["output_config"]["effort"]}))
+            return sse(events_of_message(message)) if body.get("stream") else message
         chat = path.endswith("completions")
         reply = await (answer(body) if chat else respond(body))
         if body.get("stream"):
@@ -178,3 +205,17 @@ def proxying(checkpoint, upstream, *options):
         finally:
             stop.set_result(None)
             thread.join()
+
+
+@contextmanager
+def in_own_process(*arguments, cwd=None):
+    """`effort-router serve` itself, and its process."""
+    command = [*COMMAND, "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=cwd) as process:
+        try:
+            port = re.search(r":(\d+)/v1", next(line for line in process.stderr if "/v1 for" in line))[1]
+            proxy = Proxy(port, None)
+            with proxy.http:
+                yield proxy, process
+        finally:
+            process.terminate()

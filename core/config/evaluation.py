@@ -31,6 +31,7 @@ class EvalConfig(Section):
     trials: int = Field(1, ge=1, le=100)
     resamples: int = Field(2000, ge=100, le=100_000)
     checkpoint: str | None = None
+    previous: str | None = None
     show_text: bool | None = None
     examples: int = Field(3, ge=0, le=50)
 

@@ -5,7 +5,7 @@ from effort_router.core.records import DraftTally
 from effort_router.core.text import Table
 from effort_router.eval.report.formats import Interval, count, per_thousand, percent, router_name
 from effort_router.eval.report.summary import headline_tables, policies, policy_table
-from effort_router.eval.report.verdict import points_table
+from effort_router.eval.report.verdict import points_table, previous_table
 from effort_router.eval.results import Results, Summary
 
 ENDINGS = {
@@ -42,6 +42,8 @@ def all_tables(results: Results) -> dict[str, Table]:
     }
     if points_of := points_table(results):
         tables = {"points": points_of} | tables
+    if previous := previous_table(results):
+        tables["previous"] = previous
     if results.tools:
         tables |= {"conversations": _conversations(results), "tools": _tools(results)}
     if seen := results.behaviour:

@@ -42,10 +42,29 @@ def points_table(results: Results) -> Table | None:
             f"{monthly:z,.2f}",
         ]
 
-    loss = "% with a wrong step more" if results.measures == "agreement" else "Points lost"
     title = f"On {results.tasks['test']:,} test {_unit(results)}, with 95% intervals; a month has {volume:,}"
     rows = [row(name, results.points[name]) for name in POINTS]
-    return Table(title, ["Point", "Runs", "Saving", loss, "$ saved a month"], rows)
+    return Table(title, ["Point", "Runs", "Saving", _loss_heading(results), "$ saved a month"], rows)
+
+
+def previous_table(results: Results) -> Table | None:
+    if not (previous := results.previous):
+        return None
+    title = f"Beside the earlier router, on {previous.tasks:,} test {_unit(results)} that neither learned from"
+    if previous.seen:
+        title += f" (it had learned from {previous.seen:,} more)"
+    rows = [
+        [f"{name}: {label}", percent(saving), Interval(loss, "z.1f")]
+        for name, both in previous.points.items()
+        for label, saving, loss in zip(
+            ("earlier", "new", "new against earlier"), both.savings, both.losses, strict=True
+        )
+    ]
+    return Table(title, ["Router", "Saving", _loss_heading(results)], rows)
+
+
+def _loss_heading(results: Results) -> str:
+    return "% with a wrong step more" if results.measures == "agreement" else "Points lost"
 
 
 def advice(results: Results) -> list[str]:
@@ -80,6 +99,7 @@ def commands(results: Results) -> dict[str, str]:
     listed = {"To deploy it": serve} if results.deployment.router and not _contradicted(results.deployment) else {}
     if name := _worth_testing(results):
         listed[f"To test {name} on a tenth of live traffic"] = f"{serve} --point {name} --share 0.1 --log trial.jsonl"
+        listed["To judge that test"] = "effort-router abtest trial.jsonl --outcomes FILE"
     return listed
 
 
