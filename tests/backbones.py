@@ -33,6 +33,13 @@ def judged(body):
     return json.loads(body["messages"][1]["content"]) if "YES or NO" in text_of(body["messages"][0]) else None
 
 
+def as_output(item):
+    """A reply's message is typed and in parts, where a request's may be plain."""
+    if item.get("role") != "assistant":
+        return item
+    return item | {"type": "message", "content": [{"type": "output_text", "text": item["content"], "annotations": []}]}
+
+
 class Server:
     """`answer(body)` gives a chat completion. `fault(body)` may name a way to fail instead."""
 
@@ -78,7 +85,7 @@ class Server:
             "object": "response",
             "status": "incomplete" if cut else "completed",
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
-            "output": [thought, *items_of([choice["message"]])],
+            "output": [thought, *map(as_output, items_of([choice["message"]]))],
             "usage": counts | {"total_tokens": sum(counts.values())},
         }
 

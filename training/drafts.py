@@ -1,6 +1,5 @@
 """The warm start's read-out for drafts, and whether held-out steps show that they pay."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
@@ -12,10 +11,10 @@ from effort_router.data_pipeline.sft_rows import Example
 from effort_router.routers.learned.drafts import Drafting, surprises_of
 from effort_router.routers.learned.ridge import Linear
 from effort_router.routers.learned.routing import Routing
+from effort_router.training.gains import by_task, is_clear_gain
 from effort_router.training.readout import side_by_side, success_and_cost
 
 FEWEST_DRAFTS = 100
-ERRORS = 2  # the gain must be this many standard errors above zero
 
 
 def drafting_to_try(steps: list[Step]) -> Drafting | None:
@@ -58,8 +57,7 @@ class DraftFit:
         routing = replace(routing, drafting=self.drafting, scales=[1.0] * outputs, offsets=[0.0] * outputs)
         gains = sum(self._gains(examples, routing, each * routing.objective.cost_weight) for each in multiples)
         tasks = [each.task_id for each in examples for mark in each.row.marks if mark.judges]
-        by_task = np.bincount(np.unique(tasks, return_inverse=True)[1], gains)
-        return bool(by_task.mean() > ERRORS * by_task.std() / math.sqrt(len(by_task)))
+        return is_clear_gain(by_task(np.asarray(gains), tasks))
 
     def _gains(self, examples: list[Example], routing: Routing, weight: float) -> np.ndarray:
         """At each step that has a draft: what the router earns if it may draft, less what it earns if not."""

@@ -23,6 +23,7 @@ from effort_router.routers.learned.routing import Routing
 from effort_router.routers.learned.weights import AUTO_DEPTHS, add_outputs, body_parameters, keep_layers
 from effort_router.training.drafts import DraftFit, judging_in
 from effort_router.training.features import frozen_states
+from effort_router.training.gains import by_task, is_clear_gain
 from effort_router.training.readout import label_readout, utility_readout
 from effort_router.training.trainer import in_bfloat16, process_state
 
@@ -66,13 +67,18 @@ class WarmStart:
 
         judging = judging_in(examples)
         fitted = [self._fit(depth, states[~judging, at]) for at, depth in enumerate(depths)]
-        self._best = max(fitted, key=lambda each: self._utility(each, router.price)) if fitted[1:] else fitted[0]
+        self._best = fitted[0]
+        for deeper in fitted[1:]:  # each layer is paid for in waiting too, so it must clearly earn its place
+            if is_clear_gain(self._earned(deeper, router.price) - self._earned(self._best, router.price)):
+                self._best = deeper
         self._draft_features = self._features(self._best.pooling, states[judging, depths.index(self._best.layers)])
         keep_layers(model, self._best.layers)
         if self._best.pooling:
             self._best.pooling.append_to(model.lm)
         if fitted[1:]:
-            note(f"The router keeps {self._best.layers} layers, which did best of {', '.join(map(str, depths))}.")
+            note(
+                f"The router keeps {self._best.layers} layers: of {depths[-1]} at most, more did not clearly do better."
+            )
         scales = np.array(routing.scales)
         if routing.predicts.is_priced:
             scales[-1] = GAIN_PER_LOGIT
@@ -120,20 +126,21 @@ class WarmStart:
             return utility_readout(features, examples, self._folds(examples), self._routing)
         return label_readout(features, examples, self._folds(examples)), None
 
-    def _utility(self, depth: _Depth, price: Price | None) -> float:
-        """On held-out steps, less the price of reading them. Soft choices keep luck at near ties out of it."""
+    def _earned(self, depth: _Depth, price: Price | None) -> np.ndarray:
+        """By each held-out task, less the price of reading it. Soft choices keep luck at near ties out of it."""
         routing, objective, examples = self._routing, self._routing.objective, self._plain
         usd = np.concatenate([example.usd for example in examples])
         success = np.concatenate([example.utilities for example in examples]) + objective.cost_weight * usd
         share = depth.layers / self._model.config.num_hidden_layers
-        per_token = price.input if price else routing.price.input * share
-        reading_usd = per_token * sum(len(example.row.trunk) for example in examples) / MILLION
-        earned = 0.0
+        per_token = (price.input if price else routing.price.input * share) / MILLION
+        tasks = [each.task_id for each in examples for _ in each.row.marks]
+        read = np.array([len(each.row.trunk) / len(each.row.marks) for each in examples for _ in each.row.marks])
+        earned = np.zeros(len(tasks))
         for weight in objective.cost_weight * np.array(COMPARED_AT):
             worth = routing.predicts.worth(depth.readout.held_out, objective, weight, np)
             chances = softmax(worth / routing.predicts.temperature, axis=1)
-            earned += (chances * (success - weight * usd)).sum() - weight * reading_usd
-        return earned
+            earned += (chances * (success - weight * usd)).sum(1) - weight * per_token * read
+        return by_task(earned, tasks)
 
     def on_every_task(self, cost_range: bool) -> tuple[Routing, CrossFit]:
         """Sets the model's read-out. The cross-fit has a logit wherever the router would have one."""

@@ -5,6 +5,7 @@ The model stays transformers' own. It hands each layer's queries, keys and value
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -144,18 +145,28 @@ class CachedPieces:
         self.positions = torch.tensor([at for piece in pieces for at in piece.positions], device=cache.device)
         self.last = torch.tensor(self._sizes, device=cache.device).cumsum(0) - 1
         self._places = torch.tensor([x.start + at for x in pieces for at in x.positions], device=cache.device)
-        self._masks = [
-            torch.arange(piece.positions.stop, device=cache.device) <= at[:, None] if piece.past else None
-            for piece, at in zip(pieces, self.positions.split(self._sizes), strict=True)
+
+    @cached_property
+    def _masks(self) -> list[Tensor | None]:
+        return [
+            torch.arange(piece.positions.stop, device=at.device) <= at[:, None] if piece.past else None
+            for piece, at in zip(self._pieces, self.positions.split(self._sizes), strict=True)
         ]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        parts = zip(query.split(self._sizes, dim=2), self._seen(layer, key, value), self._masks, strict=True)
+        return torch.cat([_sdpa(queries, keys, values, mask) for queries, (keys, values), mask in parts], dim=1)
+
+    def attend_from_last(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """`query` is that of each piece's last token alone, which sees its whole sequence."""
+        parts = zip(query.split(1, dim=2), self._seen(layer, key, value), strict=True)
+        outputs = [scaled_dot_product_attention(one, keys, values, enable_gqa=True) for one, (keys, values) in parts]
+        return torch.cat(outputs, dim=2).transpose(1, 2)
+
+    def _seen(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
+        """Stores the new keys and values, and gives all of each sequence's."""
         cache = store(self._cache[layer], self._places, key, value)
-        outputs = []
-        for piece, q, mask in zip(self._pieces, query.split(self._sizes, dim=2), self._masks, strict=True):
-            k, v = cache[:, None, piece.start : piece.start + piece.positions.stop].transpose(2, 3)
-            outputs.append(_sdpa(q, k, v, mask))
-        return torch.cat(outputs, dim=1)
+        return [cache[:, None, x.start : x.start + x.positions.stop].transpose(2, 3) for x in self._pieces]
 
 
 def store(cache: Tensor, places: Tensor, key: Tensor, value: Tensor) -> Tensor:

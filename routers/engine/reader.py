@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from effort_router.routers.engine.attention import CachedPieces, Piece
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
 from effort_router.routers.engine.kv_cache import KvCache
+from effort_router.routers.engine.last_layer import last_hidden
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.learned.encoder import Ids
 
@@ -113,8 +114,7 @@ class Reader:
         return list(zip(queries, readings, strict=True))
 
     def _plain_pass(self, pieces: list[Piece]) -> Tensor:
-        layout = CachedPieces(pieces, self._cache.tensor)
-        return self.model.hidden(layout)[layout.last]
+        return last_hidden(self.model, CachedPieces(pieces, self._cache.tensor))
 
     def _sample(self, hidden: Tensor, draws: list[Draw]) -> list[int]:
         logits = self.model.text_logits(hidden)
