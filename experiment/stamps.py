@@ -32,7 +32,13 @@ STAGES = {
 _TRANSPORT = {"api_key_env", "timeout", "retries"}
 _WATCHING = {"report_to", "checkpoint_minutes"}
 _IGNORED: Any = {
-    "env": {"path": True, "tools": True, "search": {"corpus"}, "browser": {"python", "chromium", "timeout"}},
+    "env": {
+        "path": True,
+        "tools": True,
+        "outcomes": True,
+        "search": {"corpus"},
+        "browser": {"python", "chromium", "timeout"},
+    },
     "collect": {"path"},
     **dict.fromkeys(("backbone", "judge", "teacher", "user"), _TRANSPORT),
     "writer": {"server": _TRANSPORT},

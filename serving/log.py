@@ -17,7 +17,10 @@ class Log:
         self._file = self._open()
 
     def _open(self) -> BinaryIO:
-        return open(self.path, "ab", 0, opener=partial(os.open, mode=0o600))
+        file = open(self.path, "ab", 0, opener=partial(os.open, mode=0o600))  # noqa: SIM115
+        if self.path.is_file() and _ends_mid_line(self.path):  # after a crash, or the next line would be lost too
+            file.write(b"\n")
+        return file
 
     def reopen(self) -> None:
         """Begins a new file if the old one has been moved away. If that fails, lines still go to the old one."""
@@ -34,3 +37,9 @@ class Log:
         if (written := self._file.write(content)) < len(content):
             self._file.truncate(self._file.tell() - written)  # half a line would spoil the next one too
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _ends_mid_line(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1, 0))
+        return file.read(1) not in (b"", b"\n")

@@ -65,6 +65,13 @@ def test_an_outcome_is_logged_under_its_conversations_name(upstream, tmp_path, m
     assert len(upstream.seen) == before and not re.search("ann@|Zanzibar", log.read_text())
 
 
+def test_a_line_that_a_crash_tore_does_not_spoil_the_next(upstream, tmp_path):
+    (log := tmp_path / "log.jsonl").write_text('{"api": "ch')
+    with proxying(None, upstream.url, "--log", log) as proxy:
+        proxy.post(ASK)
+    assert json.loads(log.read_text().splitlines()[1])["ending"] == "answered"
+
+
 def test_a_proxy_with_no_key_takes_no_outcome(upstream, tmp_path):
     with proxying(None, upstream.url, "--log", log := tmp_path / "log.jsonl") as proxy:
         reply = proxy.http.post("/outcomes", json={"conversation": "x", "success": True})

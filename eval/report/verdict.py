@@ -98,7 +98,7 @@ def commands(results: Results) -> dict[str, str]:
         return {}
     listed = {"To deploy it": serve} if results.deployment.router and not _contradicted(results.deployment) else {}
     if name := _worth_testing(results):
-        listed[f"To test {name} on a tenth of live traffic"] = f"{serve} --point {name} --share 0.1 --log trial.jsonl"
+        listed[f"To test {name} on half of live traffic"] = f"{serve} --point {name} --share 0.5 --log trial.jsonl"
         listed["To judge that test"] = "effort-router abtest trial.jsonl --outcomes FILE"
     return listed
 
