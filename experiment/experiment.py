@@ -117,15 +117,16 @@ def open_experiment(config: Config, suite: Suite | None = None) -> Iterator[Expe
 @contextmanager
 def _terminating_as_ctrl_c() -> Iterator[None]:
     """So that `kill` too keeps the replies in flight, and says what was spent."""
-    hears_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not hears_ctrl_c or threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
-    earlier = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job ignores it
+    on_terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGINT, on_interrupt)
+        signal.signal(signal.SIGTERM, on_terminate)
 
 
 @contextmanager

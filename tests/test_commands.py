@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from effort_router.core.errors import UserError
 from effort_router.routers import load_router
+from effort_router.routers.learned.asks import Ask
 from effort_router.routers.learned.routing import OperatingPoint
 from effort_router.routers.learned.view import View
 
@@ -116,7 +117,7 @@ def test_the_figures_of_an_explanation_give_its_level(demo_run):
     router = load_router(demo_run[0] / "router")
     chosen = set()
     for weight in (0, 30, 300, 1e6):
-        [(decision, why)] = router.decide_many([MESSAGES], OperatingPoint(weight), why=True)
+        [(decision, why)] = router.decide_many([Ask(messages=MESSAGES)], OperatingPoint(weight), why=True)
         values = {
             name: why.step_weight * each.success - weight * (each.usd + each.switching_usd)
             for name, each in why.levels.items()
@@ -126,7 +127,7 @@ def test_the_figures_of_an_explanation_give_its_level(demo_run):
         chosen.add(why.level)
     assert len(chosen) > 1
 
-    [(decision, why)] = router.decide_many([MESSAGES], OperatingPoint(level="medium"), why=True)
+    [(decision, why)] = router.decide_many([Ask(messages=MESSAGES)], OperatingPoint(level="medium"), why=True)
     assert decision.level == "medium" and str(why).startswith("medium, because")
     assert "wrote" not in str(why)  # it has lost layers
     router.routing = replace(router.routing, fluent=True)

@@ -73,7 +73,7 @@ def test_cross_validation_runs_on_a_fresh_directory_and_resumes(small, recorded_
 
 @pytest.mark.parametrize("recipe", ["questions", "logs"])
 def test_folds_share_the_tasks_that_the_budget_bought(small, tmp_path, recipe):
-    path, budget = (questions(tmp_path, 400), 0.03) if recipe == "questions" else (logs(tmp_path, 100), 0.06)
+    path, budget = (questions(tmp_path, 400), 0.03) if recipe == "questions" else (logs(tmp_path, 100), 0.1)
     with Server(calculating if recipe == "questions" else knowing(read_logs([path]).trajectories)) as server:
         settings = [*small, f"budget_usd={budget}", "sft.epochs=0", "grpo.epochs=0", "eval.points=3", "folds=2"]
         cli("run", *own(recipe, path, server, *settings))

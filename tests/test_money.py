@@ -196,6 +196,7 @@ def test_a_stopped_run_says_what_it_spent_and_a_killed_ones_calls_are_in_doubt(t
 
     with Server(slow) as server:
         command = [*COMMAND, "collect", "demo", *settings(tmp_path, server.url, "concurrency=2", "budget_usd=1")]
+        command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]  # as a script starts a job in the background
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             while len(server.seen) < 4 and process.poll() is None:
                 time.sleep(0.005)

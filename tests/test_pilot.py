@@ -32,7 +32,7 @@ async def flawless(body):
 def test_the_pilot_stops_a_run_that_cannot_pay(tmp_path, answer, more, reason, asked):
     with Server(answer) as server:
         assert reason in cli("collect", *own("questions", questions(tmp_path, 300), server, *more), code=1).stderr
-    assert len(server.seen) == 3 * asked
+    assert sum(not judged(body) for body in server.seen) == 3 * asked
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_logs_at_an_effort_that_is_no_level_stop_the_run_before_its_first_call(t
     path = refunds(tmp_path, reasoning_effort="minimal")
     output, server = labelled(path, code=1)
     assert "(minimal)" in output and "could cost more than today" in output and not server.seen
-    assert "Against low" in labelled(path, "baseline.level=low")[0]
+    assert "Against low" in labelled(path, "baseline.level=low", code=1)[0]
 
 
 def test_a_tool_that_no_level_matches_stops_the_run_and_is_not_quoted(tmp_path):

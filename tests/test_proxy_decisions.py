@@ -168,14 +168,16 @@ def test_a_conversation_stays_in_its_arm_even_when_it_is_forgotten(demo_run, tmp
     assert all(line["usd"] and not line["router_usd"] for line in read_lines(log) if line["arm"] == "control")
 
 
-def test_share_0_decides_without_applying(demo_run):
-    with serving(upstream_app()) as url, proxying(demo_run[0], url, "--share", 0, "--cost-weight", 1e9) as proxy:
+def test_share_0_decides_without_applying(demo_run, tmp_path):
+    options = ["--share", 0, "--cost-weight", 1e9, "--log", log := tmp_path / "log.jsonl"]
+    with serving(upstream_app()) as url, proxying(demo_run[0], url, *options) as proxy:
         body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": "high"}
         reply = proxy.post(body, x_act="mirror")
         assert reply.content == json.dumps(body).encode()
-        assert [reply.headers[f"x-effort-{name}"] for name in ("arm", "level", "decided")] == ["shadow", "high", "low"]
         unseen = {"model": MODEL, "input": "Hi", "previous_response_id": "resp_unseen"}
         assert proxy.post(unseen, "/v1/responses", x_act="mirror").json() == unseen
+    [line] = [line for line in read_lines(log) if line["api"] == "chat"]
+    assert [line[name] for name in ("arm", "level", "decided")] == ["shadow", "high", "low"]
 
 
 def test_a_history_is_whole_or_it_is_not_used():

@@ -122,7 +122,8 @@ def test_names_lose_their_folders_and_addresses(text, expected):
 
 
 def test_a_stage_that_the_run_did_not_choose_says_so_and_names_its_base(hub, run):
-    other = {"sft": "grpo", "grpo": "sft"}[json.loads((run / "results.json").read_text())["deployment"]["checkpoint"]]
+    chosen = json.loads((run / "results.json").read_text())["deployment"]["checkpoint"]
+    other = "sft" if chosen == "grpo" else "grpo"
     hub["maker/base"] = Repo(private=False, card={"license": "apache-2.0"})
     hub["me/router"] = Repo(True, {"routing.json": b"", "model-00001-of-00002.safetensors": b"", "LICENSE": b""})
     edit(run / other / "routing.json", lambda routing: routing.update(base="maker/base"))

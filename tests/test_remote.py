@@ -1,5 +1,6 @@
 import asyncio
 import socket
+from dataclasses import replace
 
 import pytest
 from conftest import serving
@@ -24,7 +25,9 @@ def folder(demo_run):
 
 @pytest.fixture(scope="module")
 def local(folder):
-    return load_router(folder, "cpu")
+    router = load_router(folder, "cpu")
+    router.routing = replace(router.routing, fluent=True)  # or it would write no rationale
+    return router
 
 
 @pytest.fixture(scope="module")

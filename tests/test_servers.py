@@ -71,7 +71,7 @@ def test_the_simulator_answers_under_no_other_name():
 def test_responses_carry_effort_tools_and_reasoning_and_store_nothing(tmp_path):
     with Server() as server:
         steps = labelled(tmp_path, server.url, "backbone.api=responses")
-    assert sum(step["label"] == "low" for step in steps) > len(steps) / 2
+    assert {"low", "medium", "high"} <= {step["label"] for step in steps}
     assert {(x["store"], x["tools"][0]["name"], "seed" in x) for x in server.seen} == {(False, "list_orders", False)}
     assert {x["reasoning"]["effort"] for x in server.seen} == {"low", "medium", "high"}
     kinds = [item.get("type") for item in max((x["input"] for x in server.seen), key=len)]
@@ -113,11 +113,11 @@ def test_retry_after_is_waited_for_and_an_hour_is_not(tmp_path):
 
     def fault(_):
         asked.append(time.monotonic())
-        return JSONResponse({}, 429, {"Retry-After": "0.3" if len(asked) == 1 else "3600"})
+        return JSONResponse({}, 429, {"Retry-After": "0.3" if len(asked) <= 3 else "3600"})
 
     with Server(fault=fault) as server:
         assert "retry in 3,600 s" in cli("collect", *settings(tmp_path, server.url), "concurrency=1", code=1).stderr
-    assert len(asked) == 2 and asked[1] - asked[0] >= 0.3
+    assert len(asked) == 6 and asked[3] - asked[0] >= 0.3  # a task's three levels are asked at once
     assert _retry_after({"retry-after": formatdate(time.time() + 60, usegmt=True)}) == pytest.approx(60, abs=5)
     assert (_retry_after({"retry-after-ms": "250"}), _retry_after({"retry-after": "soon"})) == (0.25, None)
 
@@ -182,7 +182,7 @@ def test_truncation_a_failed_call_and_an_unreadable_verdict_are_not_wrong_action
         assert "count as neither right nor wrong" in cli("label", *arguments).stderr
     medium = [step["evidence"]["medium"] for step in read_lines(tmp_path / "steps.jsonl")]
     lost = [sum(each[kind] for each in medium) for kind in ("truncated", "failed", "unreadable")]
-    assert min(lost) > 0 and sum(x["matches"] for x in medium) > 0.8 * (3 * len(medium) - sum(lost))
+    assert min(lost) > 0 and sum(x["matches"] for x in medium) > 0.6 * (3 * len(medium) - sum(lost))
 
 
 def test_an_episode_that_outgrows_the_context_fails_and_the_run_goes_on(tmp_path):

@@ -89,16 +89,18 @@ class RouterSFTTrainer(MicroBatches, SFTTrainer):
     ) -> None:
         config = self.settings = experiment.config.sft
         self._examples, self._routing, self._rationale_weight = examples, routing, config.rationale_weight
+        batches = math.ceil(len(examples) / config.batch_size)
         arguments = trainer_arguments(
             SFTConfig,
             experiment,
             "sft",
             per_device_train_batch_size=per_process(config.batch_size, "sft.batch_size"),
-            max_steps=math.ceil(config.epochs * math.ceil(len(examples) / config.batch_size)),
+            max_steps=math.ceil(config.epochs * batches),
             max_length=None,
             dataset_kwargs={"skip_prepare_dataset": True},
         )
-        dataset = Dataset.from_dict({"index": range(len(examples))})
+        # Several processes would fill a last, smaller batch and one would not, so it is filled here for both.
+        dataset = Dataset.from_dict({"index": [at % len(examples) for at in range(batches * config.batch_size)]})
         model = learner(model, experiment.config.router, writes=routing.rationale.is_written)
         super().__init__(model, arguments, data_collator=list, train_dataset=dataset, processing_class=tokenizer)
 
