@@ -3,6 +3,9 @@
 Each run draws tasks, fits the warm start's read-out with its cross-fit, and chooses the points as evaluation does.
 The fit on all tasks, which is what would be saved, is then judged on a large population. No network is run: a step's
 features are its difficulty with noise, or for a blind router noise alone.
+
+A `choosing` router may also read a cue of how the cheapest level did, as a draft gives. The same tasks choose whether
+it does, which is one more chance to pass by luck. The cue is so weak that it is chosen only in some runs.
 """
 
 import argparse
@@ -17,11 +20,13 @@ from effort_router.core.records import Objective
 from effort_router.eval.operating_point import Trials, three_points
 from effort_router.routers.learned.calibration import even_cost_weights
 from effort_router.routers.learned.cross_fit import FOLDS
-from effort_router.routers.learned.ridge import Ridge, as_log_odds
+from effort_router.routers.learned.ridge import Linear, Ridge, as_log_odds
 from effort_router.routers.learned.targets import TARGETS
+from effort_router.training.gains import is_clear_gain
 
 TOLERANCE = 0.01
 FEATURES, POPULATION = 24, 40_000
+CUE = 35  # over the root of the number of steps, in standard deviations of its noise
 USD = np.array([1.0, 3.0, 10.0])
 SHAPES = {"one step": (1, 1, [0.8, 2.0, 2.3]), "five steps": (5, 3, [2.2, 3.2, 3.4])}  # steps, samples, abilities
 
@@ -40,6 +45,15 @@ class Tasks:
         chances = expit(2.5 * (np.array(abilities) - difficulty[..., None]))
         return Tasks(features, rng.binomial(samples, chances) / samples)
 
+    def with_cue(self, rng: np.random.Generator, strength: float) -> "Tasks":
+        cue = rng.normal(strength * self.rates[..., 0].reshape(-1, 1))
+        return Tasks(np.hstack([self.features, cue]), self.rates)
+
+    def fit(self) -> Linear:
+        count, steps, levels = self.rates.shape
+        rates, folds = self.rates.reshape(-1, levels), np.arange(count).repeat(steps) % FOLDS
+        return as_log_odds(Ridge(self.features, folds, FOLDS).fit(rates), rates, folds)
+
     def trials(self, choices: list[np.ndarray]) -> Trials:
         """Each policy chooses a level for every step. A task's loss is that of `Outcomes.losses`."""
         chosen = np.stack([each.reshape(self.rates.shape[:2]) for each in choices], axis=2)
@@ -47,16 +61,23 @@ class Tasks:
         return Trials(USD[chosen].sum(1), missed.sum(1).clip(-1, 1))
 
 
-def run(tasks: Tasks, population: Tasks) -> tuple[float, float]:
-    """The true loss and saving of the saved router at `safe`."""
-    count, steps, levels = tasks.rates.shape
-    rates = tasks.rates.reshape(-1, levels)
-    fit = as_log_odds(Ridge(tasks.features, np.arange(count).repeat(steps) % FOLDS, FOLDS).fit(rates), rates)
+def run(tasks: Tasks, population: Tasks, cued: tuple[Tasks, Tasks] | None) -> tuple[float, float, bool]:
+    """The true loss and saving of the saved router at `safe`, and whether it reads the cue."""
+    _, steps, levels = tasks.rates.shape
+    rates, fit = tasks.rates.reshape(-1, levels), tasks.fit()
     objective = Objective(max(np.ptp(rates.mean(0)), 0.01) / np.ptp(USD), 1, USD.tolist(), steps, "")
 
     def worth(log_odds: np.ndarray, weight: float) -> np.ndarray:
         outputs = np.pad(log_odds, [(0, 0), (0, levels + 1)])  # every step costs its level's mean
         return TARGETS["utility"].worth(outputs, objective, weight, np)
+
+    def earned(fit: Linear) -> np.ndarray:
+        trials = tasks.trials([worth(fit.held_out, objective.cost_weight).argmax(1)])
+        return -(trials.losses + objective.cost_weight * trials.usd)[:, 0]
+
+    reads_cue = bool(cued) and is_clear_gain(earned(with_cue := cued[0].fit()) - earned(fit))
+    if reads_cue:
+        fit, population = with_cue, cued[1]
 
     sample = fit.held_out[:500]
     weights = even_cost_weights(partial(worth, sample), np.tile(USD, (len(sample), 1)), objective.cost_weight)
@@ -68,22 +89,27 @@ def run(tasks: Tasks, population: Tasks) -> tuple[float, float]:
     if safe.is_routed:
         chosen = worth(population.features @ fit.weights[-1].T + fit.offsets[-1], weights[safe.index]).argmax(1)
     truth = population.trials([chosen])
-    return float(truth.losses.mean()), float(1 - truth.usd.mean() / (steps * USD[-1]))
+    return float(truth.losses.mean()), float(1 - truth.usd.mean() / (steps * USD[-1])), reads_cue
 
 
-def broken_promises(shape: str, blind: bool, count: int, runs: int) -> tuple[float, float]:
-    """The share of runs that lose more than the tolerance, and the mean saving."""
-    rng = np.random.default_rng(0)
-    population = Tasks.drawn(rng, POPULATION, shape, blind)
-    losses, savings = np.array([run(Tasks.drawn(rng, count, shape, blind), population) for _ in range(runs)]).T
-    return float((losses > TOLERANCE).mean()), float(savings.mean())
+def broken_promises(shape: str, router: str, count: int, runs: int) -> tuple[float, float, float]:
+    """The share of runs that lose more than the tolerance, the mean saving, and the share that read the cue."""
+    rng, strength = np.random.default_rng(0), CUE / (count * SHAPES[shape][0]) ** 0.5
+    population = Tasks.drawn(rng, POPULATION, shape, router == "blind")
+    cued_population, results = population.with_cue(rng, strength), []
+    for _ in range(runs):
+        tasks = Tasks.drawn(rng, count, shape, router == "blind")
+        cued = (tasks.with_cue(rng, strength), cued_population) if router == "choosing" else None
+        results.append(run(tasks, population, cued))
+    losses, savings, read_cue = np.array(results).T
+    return float((losses > TOLERANCE).mean()), float(savings.mean()), float(read_cue.mean())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=200)
     runs = parser.parse_args().runs
-    for shape, blind, count in product(SHAPES, (False, True), (200, 1000, 5000)):
-        broken, saving = broken_promises(shape, blind, count, runs)
-        router = "blind" if blind else "informed"
-        print(f"{shape}, {router}, {count:,} tasks: broken in {broken:.1%} of runs; saves {saving:.0%}", flush=True)
+    for shape, router, count in product(SHAPES, ("informed", "blind", "choosing"), (200, 1000, 5000)):
+        broken, saving, cued = broken_promises(shape, router, count, runs)
+        figures = f"broken in {broken:.1%} of runs; saves {saving:.0%}; reads the cue in {cued:.0%}"
+        print(f"{shape}, {router}, {count:,} tasks: {figures}", flush=True)

@@ -71,7 +71,7 @@ def try_out(experiment: Experiment, name: str, folder: Path) -> Candidate:
     def played(drafts: bool) -> dict[Split, list[Plays]]:
         def start(weight: float, task: Task, seed: int) -> "Session":
             point = OperatingPoint(weight)
-            session = fits.start(task.id, point) if fits else router.start(point)
+            session = fits.start(task.id, point) if fits else router.start(point, drafts=True)
             return session if drafts else session.without_drafts()
 
         title = name if drafts else f"{name}, no drafts,"
@@ -85,7 +85,8 @@ def try_out(experiment: Experiment, name: str, folder: Path) -> Candidate:
 def on_test_tasks(experiment: Experiment, candidate: Candidate, places: list[int]) -> list[Plays]:
     """The checkpoint itself, at some of its weights."""
     router = _load(experiment, candidate.folder)
-    curve = Curve(lambda weight, *_: router.start(OperatingPoint(weight)), [candidate.weights[at] for at in places])
+    weights = [candidate.weights[at] for at in places]
+    curve = Curve(lambda weight, *_: router.start(OperatingPoint(weight), drafts=True), weights)
     return play_entry(experiment, candidate.name, curve, "test")
 
 

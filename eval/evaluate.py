@@ -19,6 +19,7 @@ from effort_router.eval.contenders import check_routers, named_baselines, play_e
 from effort_router.eval.figures import figures_on_test_tasks, training_curves, whole_file
 from effort_router.eval.ground import RunGround
 from effort_router.eval.head_to_head import Plays
+from effort_router.eval.operating_point import Pick
 from effort_router.eval.outcomes import BASELINE, DEPLOYED, FIXED, Outcomes, pool, read_outcomes, write_outcomes
 from effort_router.eval.previous import check_previous, compare_with_previous
 from effort_router.eval.report.page import write_report
@@ -149,15 +150,15 @@ def _test_plays(
     return plays
 
 
-def _point(experiment: Experiment, chosen: Calibrated, name: str) -> OperatingPoint:
-    pick = chosen.points[name]
-    if chosen.candidate and pick.is_routed:
-        return OperatingPoint(chosen.candidate.weights[pick.index])
-    return OperatingPoint(level=experiment.levels[pick.index])
+def _point(experiment: Experiment, chosen: Calibrated, pick: Pick) -> OperatingPoint:
+    if not (chosen.candidate and pick.is_routed):
+        return OperatingPoint(level=experiment.levels[pick.index])
+    undrafted = _point(experiment, chosen, pick.undrafted) if pick.undrafted else None
+    return OperatingPoint(chosen.candidate.weights[pick.index], undrafted=undrafted)
 
 
 def _selection(experiment: Experiment, chosen: Calibrated, name: str, baseline: str) -> Selection:
-    config, point = experiment.config.baseline, _point(experiment, chosen, name)
+    config, point = experiment.config.baseline, _point(experiment, chosen, chosen.points[name])
     checkpoint = chosen.candidate.name if chosen.candidate else None
     return Selection(
         router=None if point.level else checkpoint,
@@ -174,7 +175,7 @@ def _selection(experiment: Experiment, chosen: Calibrated, name: str, baseline: 
 def _save_router(experiment: Experiment, chosen: Calibrated, baseline: str) -> Routing | None:
     if not chosen.candidate:
         return None
-    points = {name: _point(experiment, chosen, name) for name in chosen.points}
+    points = {name: _point(experiment, chosen, pick) for name, pick in chosen.points.items()}
     default = points.pop(DEPLOYED)
     routing = replace(
         chosen.candidate.routing, format=FORMAT, operating_point=default, points=points, baseline=baseline

@@ -17,7 +17,6 @@ from effort_router.eval.bounds import is_shown_within, tasks_needed
 
 RISK = 0.05
 FIXED_LEVELS_SHARE = 0.1  # of the risk, where a router is tested too
-DRAFTS_SHARE = 0.5  # of the router's risk, since the same tasks have already chosen to draft
 THRIFTY_TOLERANCES = 3
 # A point must save this much, and this many standard errors, so that it does not cost more on other tasks.
 LEAST_SAVING, SAVING_ERRORS = 0.01, 3
@@ -29,11 +28,6 @@ class Trials:
 
     usd: np.ndarray
     losses: np.ndarray  # against the baseline level
-    undrafted: "Trials | None" = None  # of a router that drafts: the same policies for a caller that makes no drafts
-
-    @property
-    def for_each_caller(self) -> list["Trials"]:
-        return [self, self.undrafted] if self.undrafted else [self]
 
 
 @dataclass(frozen=True)
@@ -44,6 +38,7 @@ class Pick:
     index: int
     usd: float
     loss: float = 0.0
+    undrafted: "Pick | None" = None  # of a router that drafts: the pick for a caller that makes no drafts
 
 
 @dataclass(frozen=True)
@@ -56,7 +51,7 @@ def three_points(fixed: Trials, routed: Trials | None, baseline: int, tolerance:
     baseline_usd = fixed.usd[:, baseline]
     stay = Pick(False, baseline, float(baseline_usd.mean()))
     fixed_risk = risk * FIXED_LEVELS_SHARE if routed else risk
-    routed_risk = (risk - fixed_risk) * (DRAFTS_SHARE if routed and routed.undrafted else 1)
+    routed_risk = risk - fixed_risk
     proven = [stay, *_proven(fixed, _saving(fixed, baseline_usd, is_routed=False), tolerance, fixed_risk)]
     estimated = _saving(fixed, baseline_usd, is_routed=False)
     if routed:
@@ -77,23 +72,34 @@ def three_points(fixed: Trials, routed: Trials | None, baseline: int, tolerance:
     return Picks({"safe": safe, "likely": likely, "thrifty": thrifty}, needed)
 
 
+def for_no_drafts(
+    picks: dict[str, Pick], fixed: Trials, undrafted: Trials, baseline: int, tolerance: float, risk: float
+) -> dict[str, Pick]:
+    """Each of the router's picks, with one that keeps its promise for a caller who makes no drafts.
+
+    That one is at least as careful, so that such a caller's level is a safe one to fall back on after a draft too.
+    """
+
+    def paired(name: str, pick: Pick) -> Pick:
+        careful = Trials(undrafted.usd[:, pick.index :], undrafted.losses[:, pick.index :])
+        own = three_points(fixed, careful, baseline, tolerance, risk).points[name]
+        return replace(pick, undrafted=replace(own, index=own.index + pick.index) if own.is_routed else own)
+
+    return {name: paired(name, pick) if pick.is_routed else pick for name, pick in picks.items()}
+
+
 def _saving(trials: Trials, baseline_usd: np.ndarray, is_routed: bool) -> list[Pick]:
     """The policies that surely cost less than the baseline, dearest first. Their losses have no say in this."""
     saved = baseline_usd[:, None] - trials.usd
     least = np.maximum(LEAST_SAVING * baseline_usd.mean(), SAVING_ERRORS * saved.std(0) / math.sqrt(len(saved)))
     saves = saved.mean(0) > least
-    if trials.undrafted:  # such a caller need not save, but must not pay more
-        saves &= trials.undrafted.usd.mean(0) <= (1 + LEAST_SAVING) * baseline_usd.mean()
-    usd, losses = trials.usd.mean(0), np.max([each.losses.mean(0) for each in trials.for_each_caller], axis=0)
+    usd, losses = trials.usd.mean(0), trials.losses.mean(0)
     picks = [Pick(is_routed, int(at), float(usd[at]), float(losses[at])) for at in np.flatnonzero(saves)]
     return sorted(picks, key=lambda pick: -pick.usd)
 
 
 def _proven(trials: Trials, picks: list[Pick], tolerance: float, risk: float) -> Iterator[Pick]:
-    def passes(pick: Pick) -> bool:
-        return all(is_shown_within(each.losses[:, pick.index], tolerance, risk) for each in trials.for_each_caller)
-
-    return takewhile(passes, picks)
+    return takewhile(lambda pick: is_shown_within(trials.losses[:, pick.index], tolerance, risk), picks)
 
 
 def _smoothed(curve: list[Pick]) -> list[Pick]:

@@ -33,7 +33,7 @@ def compare_with_previous(experiment: Experiment, test: Outcomes, selections: di
     points = router.routing.points or {POINTS[0]: router.routing.operating_point}
 
     def at(point: OperatingPoint) -> Start:
-        return lambda task, seed: router.start(point)
+        return lambda task, seed: router.start(point, drafts=True)
 
     entry = [(f"previous at {name}", at(point)) for name, point in points.items()]
     played = dict(zip(points, play_entry(experiment, "previous", entry, "test"), strict=True))

@@ -8,7 +8,7 @@ from effort_router.core.records import Split
 from effort_router.eval.candidates import Candidate
 from effort_router.eval.head_to_head import Plays
 from effort_router.eval.measure import lift_gain
-from effort_router.eval.operating_point import RISK, Pick, Trials, three_points, within_budget
+from effort_router.eval.operating_point import RISK, Pick, Trials, for_no_drafts, three_points, within_budget
 from effort_router.eval.outcomes import DEPLOYED, FIXED, Outcomes, pool
 from effort_router.eval.statistics import COST
 from effort_router.experiment.experiment import Experiment
@@ -54,16 +54,20 @@ def _calibrate(
         ]
     outcomes = pool(parts)
     levels, routed = _trials(outcomes, FIXED), _trials(outcomes, candidate.name) if candidate else None
-    if routed and UNDRAFTED in outcomes.plays:
-        routed = replace(routed, undrafted=_trials(outcomes, UNDRAFTED))
+    undrafted = _trials(outcomes, UNDRAFTED) if UNDRAFTED in outcomes.plays else None
     baseline = outcomes.levels.index(outcomes.baseline)
     picks = three_points(levels, routed, baseline, config.tolerance, risk)
-    default, fits = (
-        within_budget(levels, routed, config.usd_per_task) if config.usd_per_task else (picks.points["safe"], True)
-    )
+    named = picks.points
+    if undrafted:
+        named = for_no_drafts(named, levels, undrafted, baseline, config.tolerance, risk)
+    default, fits = named["safe"], True
+    if config.usd_per_task:
+        default, fits = within_budget(levels, routed, config.usd_per_task)
+        if undrafted and default.is_routed:
+            default = replace(default, undrafted=within_budget(levels, undrafted, config.usd_per_task)[0])
     baseline_usd = float(levels.usd[:, baseline].mean())
     saving = 1 - picks.points["safe"].usd / baseline_usd if baseline_usd else 0
-    points = picks.points | {DEPLOYED: default}
+    points = named | {DEPLOYED: default}
     return Calibrated(candidate, len(levels.usd), points, saving, picks.tasks_to_prove_likely, fits)
 
 

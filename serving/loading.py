@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -62,12 +62,12 @@ def load(settings: Settings, unless_named: str | None = None) -> Loaded | None:
         note(f"This router was trained for {trained_for.pop()}. Try it on {settings.model} with --share first.")
     if not all(level.price for level in levels):
         note("No price is known for the model, so no cost is counted. See --price.")
-    return Loaded(name, routing, levels, deadline, partial(router.start, point))
+    return Loaded(name, routing, levels, deadline, partial(router.start, point, drafts=True))
 
 
 def _name(folder: Path, point: OperatingPoint) -> str:
     """The same on every replica that decides alike."""
-    digest = hashlib.sha256(f"{point.cost_weight} {point.level}".encode())
+    digest = hashlib.sha256(str(astuple(point)).encode())
     for path in [folder / FILE, *sorted(folder.glob("*.safetensors"))]:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)

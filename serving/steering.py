@@ -62,13 +62,13 @@ class Steering(Recorder):
             call.caches = self._caches(call, turn)
             call.session = turn.before.session if turn.before else None
             if entry.arm == "shadow" and not entry.fallback:
-                call.deciding = self._thread.in_background(self._decide(call, turn))
+                call.deciding = self._thread.in_background(self._decide(call, turn, drafts=False))
             elif entry.arm == "routed" and not entry.fallback:
-                await self._decide(call, turn)
+                await self._decide(call, turn, may_be_drafted(call, headers))
 
         if entry.arm in ("control", "shadow") or entry.fallback == "own_update":
             changes.leave_alone(call)
-        elif not (entry.try_first and may_be_drafted(call, headers) and self._makes_draft(call, entry.try_first)):
+        elif not (entry.try_first and self._makes_draft(call, entry.try_first)):
             self._put_at(call, entry.decided)
 
     def _put_at(self, call: Call, level: str | None) -> None:
@@ -87,9 +87,14 @@ class Steering(Recorder):
         call.entry.fallback = None
         return call.is_draft
 
-    async def _decide(self, call: Call, turn: Turn) -> None:
+    async def _decide(self, call: Call, turn: Turn, drafts: bool) -> None:
+        """A conversation that once could not be drafted goes on without drafts, at the point proven for that."""
         cached = list(call.caches.lengths)
-        if decision := await self._ask(call, lambda session: session.decide(turn.messages, cached)):
+
+        def question(session: "Session") -> Awaitable[Decision]:
+            return (session if drafts else session.without_drafts()).decide(turn.messages, cached)
+
+        if decision := await self._ask(call, question):
             call.entry.try_first = decision.try_first
 
     async def keeps_draft(self, call: Call, response: Body | None) -> bool:

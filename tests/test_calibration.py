@@ -82,10 +82,10 @@ def test_a_budget_buys_the_most_successful_policy_that_surely_fits(usd, chosen):
     assert (pick.is_routed, pick.index, fits) == chosen
 
 
-@pytest.mark.parametrize("blind", [False, True])
-def test_the_promise_holds_for_the_fit_that_is_saved(blind):
-    broken, saving = broken_promises("one step", blind, 1000, runs=15)
-    assert broken <= 2 / 15 and (blind or saving > 0.3)
+@pytest.mark.parametrize("router", ["informed", "blind", "choosing"])
+def test_the_promise_holds_for_the_fit_that_is_saved(router):
+    broken, saving, _ = broken_promises("one step", router, 1000, runs=15)
+    assert broken <= 2 / 15 and (router == "blind" or saving > 0.3)
 
 
 def test_the_cross_fit_gives_the_same_logits_from_its_file_and_from_the_network(demo_run):

@@ -90,7 +90,7 @@ def test_the_proxy_drafts_and_bills_as_evaluation_does(demo_run, checkpoint, tmp
     with serving(upstream_app(replay)) as url, proxying(checkpoint, url, "--log", log) as proxy:
         for seed in range(4):
             backbone = FailingNowAndThen(config.backbone, Simulator())
-            attempt = Attempt("task", "router", router.start(), seed)
+            attempt = Attempt("task", "router", router.start(drafts=True), seed)
             episode, trajectory = asyncio.run(run_episode(attempt, HelpDesk(seed), backbone, rules))
             for at in action_positions(trajectory.messages):
                 messages = trajectory.messages[:at]
@@ -117,7 +117,8 @@ def drafting(checkpoint, monkeypatch, tmp_path):
     decide = Session.decide
 
     async def tries_low(self, messages, cached):
-        return replace(await decide(self, messages, cached), level="medium", try_first="low")
+        try_first = "low" if self._drafts == "possible" else None
+        return replace(await decide(self, messages, cached), level="medium", try_first=try_first)
 
     async def says_its_effort(body):
         reply = await echo(body)
@@ -231,7 +232,16 @@ def test_route_gives_a_level_to_those_who_make_no_draft_and_a_verdict_to_those_w
     draft = {"level": "low", "message": {"role": "assistant", "content": "No."}, "output_tokens": None}
     file = write_lines(tmp_path / "asks.jsonl", [{"messages": messages}, {"messages": messages, "draft": draft}])
     first, second = map(json.loads, cli("route", checkpoint, file).stdout.splitlines())
-    plain = asyncio.run(router.start().without_drafts().decide(messages, ()))
+    plain = asyncio.run(router.start().decide(messages, ()))
     assert (first["level"], first["try_first"], plain.try_first) == (plain.level, "low", None)
     assert (second["level"], second["try_first"]) == (router.route(messages, draft=draft).level, None)
     assert second["scores"] != first["scores"]
+
+
+def test_a_caller_that_makes_no_drafts_gets_the_point_that_is_proven_for_it(checkpoint):
+    router, asks = load_router(checkpoint), [Ask(messages=ASK["messages"])]
+    point = OperatingPoint(1e9, undrafted=OperatingPoint(level="high"))  # with drafts, it would go straight to low
+    [(decision, why)] = router.decide_many(asks, point, why=True)
+    assert (decision.level, decision.try_first, why.level, why.is_fixed) == ("high", "low", "high", True)
+    sessions = router.start(point), router.start(point, drafts=True)
+    assert [asyncio.run(each.decide(ASK["messages"], ())).level for each in sessions] == ["high", "low"]

@@ -9,27 +9,31 @@ from sklearn.linear_model import LogisticRegression
 
 from effort_router.data_pipeline.sft_rows import Example
 from effort_router.routers.learned.cross_fit import FOLDS
-from effort_router.routers.learned.ridge import LOGISTIC_C, SMALLEST_RATE, Linear, Ridge, as_log_mean, as_log_odds
+from effort_router.routers.learned.ridge import LOGISTIC_C, SMALLEST_RATE, Line, Linear, Ridge, as_log_mean, as_log_odds
 from effort_router.routers.learned.routing import Routing
 
 
 def label_readout(features: np.ndarray, examples: list[Example], folds: np.ndarray) -> Linear:
     labels = np.concatenate([each.targets for each in examples]).astype(float)
     fit = Ridge(features, folds, FOLDS).fit(labels)
-    seen = np.flatnonzero(labels.any(0))
-    slopes, offsets = np.zeros((labels.shape[1],) * 2), np.log(np.maximum(labels.mean(0), SMALLEST_RATE))
+    return fit.then_fitted(lambda marks: _label_line(fit.held_out[marks], labels[marks]), folds)
+
+
+def _label_line(predicted: np.ndarray, labels: np.ndarray) -> Line:
+    seen, shares = np.flatnonzero(labels.any(0)), labels.sum(0) / max(len(labels), 1)
+    slopes, offsets = np.zeros((labels.shape[1],) * 2), np.log(np.maximum(shares, SMALLEST_RATE))
     if len(seen) > 1:
-        model = LogisticRegression(C=LOGISTIC_C, max_iter=1000).fit(fit.held_out, labels.argmax(1))
+        model = LogisticRegression(C=LOGISTIC_C, max_iter=1000).fit(predicted, labels.argmax(1))
         rows = seen[-len(model.coef_) :]  # of two classes, only the second has a row
         offsets[seen] = 0
         slopes[rows], offsets[rows] = model.coef_, model.intercept_
-    return fit.then(slopes, offsets)
+    return slopes, offsets
 
 
 def success_and_cost(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, levels: int) -> list[Linear]:
     rates, logs = targets[:, :levels], targets[:, levels : 2 * levels]
     ridge = Ridge(features, folds, FOLDS)
-    return [as_log_odds(ridge.fit(rates), rates), as_log_mean(ridge.fit(logs), logs)]
+    return [as_log_odds(ridge.fit(rates), rates, folds), as_log_mean(ridge.fit(logs), logs)]
 
 
 def utility_readout(

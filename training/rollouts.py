@@ -87,7 +87,8 @@ class Actor:
         async def rollout(play: tuple[str, int, int]) -> Rollout:
             task, seed, draws = play
             rng = random.Random(seed_of(seed, draws))
-            session = self._router.start(None, Exploration(temperature_of(config), config.grpo.text_temperature, rng))
+            exploration = Exploration(temperature_of(config), config.grpo.text_temperature, rng)
+            session = self._router.start(None, exploration, drafts=True)
             episode, _ = await attempt(Attempt(task, "grpo", session, seed))
             return Rollout(episode, session.choices, self._reward(episode))
 

@@ -60,25 +60,28 @@ class WarmStart:
         self._plain = [example.without_drafts() for example in examples]
         router, layers = config.router, model.config.num_hidden_layers
         depths = sorted({min(depth, layers) for depth in AUTO_DEPTHS}) if router.layers == "auto" else [layers]
-        model.to(process_state().device)
-        rows, tokens = [example.row for example in examples], config.sft.micro_batch_tokens
-        states = frozen_states(model, rows, depths, router.pooling, tokens, in_bfloat16(config.sft))
-        model.cpu()
 
-        judging = judging_in(examples)
-        fitted = [self._fit(depth, states[~judging, at]) for at, depth in enumerate(depths)]
+        def states_of(some: list[Example], depths: list[int]) -> Tensor:
+            rows, tokens = [example.row for example in some], config.sft.micro_batch_tokens
+            model.to(process_state().device)
+            states = frozen_states(model, rows, depths, router.pooling, tokens, in_bfloat16(config.sft))
+            model.cpu()
+            return states
+
+        states = states_of(self._plain, depths)
+        fitted = [self._fit(depth, states[:, at]) for at, depth in enumerate(depths)]
         self._best = fitted[0]
         for deeper in fitted[1:]:  # each layer is paid for in waiting too, so it must clearly earn its place
             if is_clear_gain(self._earned(deeper, router.price) - self._earned(self._best, router.price)):
                 self._best = deeper
-        self._draft_features = self._features(self._best.pooling, states[judging, depths.index(self._best.layers)])
         keep_layers(model, self._best.layers)
+        if routing.drafting:  # drafts are most of the tokens, so they are read at the chosen depth alone
+            with_drafts = states_of(examples, [self._best.layers])
+            self._draft_features = self._features(self._best.pooling, with_drafts[judging_in(examples), 0])
         if self._best.pooling:
             self._best.pooling.append_to(model.lm)
         if fitted[1:]:
-            note(
-                f"The router keeps {self._best.layers} layers: of {depths[-1]} at most, more did not clearly do better."
-            )
+            note(f"Of {', '.join(map(str, depths))} layers, held-out tasks chose {self._best.layers} for the router.")
         scales = np.array(routing.scales)
         if routing.predicts.is_priced:
             scales[-1] = GAIN_PER_LOGIT

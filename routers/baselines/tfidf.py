@@ -16,7 +16,7 @@ from effort_router.routers.baselines.interface import Baseline, Curve, Ground
 from effort_router.routers.baselines.simple import latest_turn
 from effort_router.routers.baselines.writer import glance
 from effort_router.routers.learned.calibration import even_cost_weights, spread
-from effort_router.routers.learned.ridge import Linear, as_log_mean, as_log_odds
+from effort_router.routers.learned.ridge import Linear, as_log_mean, log_odds_line
 from effort_router.routers.learned.targets import TARGETS
 
 CHARACTERS = 1500  # of the task, and as many of the latest messages
@@ -46,8 +46,9 @@ class _Model:
         features, tasks = self._features(seen), [step.task_id for step in steps]
         targets = np.array([TARGETS["utility"].wanted(step, self.objective) for step in steps])
         rates, logs = np.split(targets[:, :-1], 2, axis=1)
+        success = _ridge(features, rates, tasks)
         self._fits = (
-            as_log_odds(_ridge(features, rates, tasks), rates),
+            success.then(*log_odds_line(success.held_out, rates)),
             as_log_mean(_ridge(features, logs, tasks), logs),
         )
         self.held_out = np.hstack([*(fit.held_out for fit in self._fits), np.zeros((len(steps), 1))])

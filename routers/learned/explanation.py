@@ -73,7 +73,7 @@ def explanation_of(
     }
     return Explanation(
         level=level,
-        point=next((name for name, each in routing.points.items() if each == point), None),
+        point=routing.name_of(point),
         is_fixed=point.level is not None,
         cost_weight=weight,
         step_weight=routing.objective.step_weight,

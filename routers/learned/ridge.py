@@ -1,13 +1,16 @@
 """Ridge regressions with their held-out predictions, and the calibration of those into the router's outputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
 
 PENALTIES = np.geomspace(1e0, 1e6, 25)
-LOGISTIC_C = 100.0  # next to no penalty: it only keeps a perfect predictor's slope finite
+LOGISTIC_C = 10.0  # light, but enough to keep a few hundred tasks from fitting the noise between levels
 SMALLEST_RATE = 1e-3
+
+Line = tuple[np.ndarray, np.ndarray]  # slopes and offsets
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,21 @@ class Linear:
     def then(self, slopes: np.ndarray, offsets: np.ndarray) -> "Linear":
         """Followed by another linear map, whose `slopes` are [new outputs, outputs]."""
         return Linear(slopes @ self.weights, self.offsets @ slopes.T + offsets, self.held_out @ slopes.T + offsets)
+
+    def then_fitted(self, line_for: Callable[[np.ndarray], Line], folds: np.ndarray) -> "Linear":
+        """Followed by a map that `line_for` fits to the held-out outputs of the marks that it is given.
+
+        Each fold gets a map that was fitted without it. Even a few slopes can learn which tasks a level happened to
+        lose, and a point would then pass its test by that. As in `Ridge`, all the maps agree at the mean.
+        """
+        lines = [line_for(folds != fold) for fold in range(len(self.weights))]  # the last leaves nothing out
+        slopes, mean = np.array([each for each, _ in lines]), self.held_out.mean(0)
+        offsets = lines[-1][1] + (slopes[-1] - slopes) @ mean
+        return Linear(
+            slopes @ self.weights,
+            np.einsum("fno,fo->fn", slopes, self.offsets) + offsets,
+            np.einsum("mno,mo->mn", slopes[folds], self.held_out) + offsets[folds],
+        )
 
 
 class Ridge:
@@ -59,8 +77,12 @@ def log_odds(rates: np.ndarray) -> np.ndarray:
     return logit(np.clip(rates, SMALLEST_RATE, 1 - SMALLEST_RATE))
 
 
-def as_log_odds(fit: Linear, rates: np.ndarray) -> Linear:
-    """Turns predicted rates into log-odds, by a logistic regression for each level on all held-out predictions.
+def as_log_odds(fit: Linear, rates: np.ndarray, folds: np.ndarray) -> Linear:
+    return fit.then_fitted(lambda marks: log_odds_line(fit.held_out[marks], rates[marks]), folds)
+
+
+def log_odds_line(predicted: np.ndarray, rates: np.ndarray) -> Line:
+    """From predicted rates to log-odds, by a logistic regression for each level on every level's prediction.
 
     Most of what can be predicted is a difficulty that the levels share. Seeing every level's prediction keeps that,
     and drops the noise in their differences, which is what routing turns on.
@@ -68,15 +90,15 @@ def as_log_odds(fit: Linear, rates: np.ndarray) -> Linear:
     from sklearn.linear_model import LogisticRegression
 
     levels = rates.shape[1]
-    slopes, offsets = np.zeros((levels, levels)), log_odds(rates.mean(0))
-    twice, outcomes = np.vstack([fit.held_out] * 2), np.repeat([1, 0], len(rates))
+    slopes, offsets = np.zeros((levels, levels)), log_odds(rates.mean(0) if len(rates) else np.full(levels, 0.5))
+    twice, outcomes = np.vstack([predicted] * 2), np.repeat([1, 0], len(rates))
     for level, rate in enumerate(rates.T):
-        if np.ptp(rate):
+        if len(set(rate)) > 1:
             line = LogisticRegression(C=LOGISTIC_C).fit(twice, outcomes, sample_weight=np.append(rate, 1 - rate))
             # Held-out predictions that know nothing can run against their targets, which must not turn the fit round.
             if line.coef_.sum() > 0:
                 slopes[level], offsets[level] = line.coef_[0], line.intercept_[0]
-    return fit.then(slopes, offsets)
+    return slopes, offsets
 
 
 def as_log_mean(fit: Linear, logs: np.ndarray) -> Linear:

@@ -97,21 +97,31 @@ class LearnedRouter(Generic[R]):
             ask.check_against(routing.levels)
 
         async def decide(ask: Ask) -> tuple[Decision, Explanation | None]:
-            session = self.start(chosen)
+            session = self.start(chosen, drafts=True)
             decision = await session.decide(ask.messages, ())
             if ask.draft:
                 judged = await session.judge(Draft(ask.draft.level, ask.draft.message, ask.draft.output_tokens))
                 decision = replace(judged, usage=total([decision.usage, judged.usage]))
+            elif chosen.undrafted:
+                careful = self.start(chosen)
+                level = (await careful.decide(ask.messages, ())).level
+                if decision.try_first or routing.levels.index(decision.level) < routing.levels.index(level):
+                    session = careful
+                    decision = replace(decision, level=level, try_first=decision.try_first or decision.level)
             if not why:
                 return decision, None
             written = await session.rationale(decision.level) if can_write else None
-            return decision, explanation_of(session.choices[-1], decision.level, routing, chosen, written)
+            explanation = explanation_of(session.choices[-1], decision.level, routing, session.point, written)
+            return decision, replace(explanation, point=routing.name_of(chosen))
 
         return self._thread.submit(asyncio.run, map_concurrently(decide, asks, CONVERSATIONS, None)).result()
 
-    def start(self, point: OperatingPoint | None = None, exploration: Exploration | None = None) -> Session:
-        """A router for one conversation, for the episode loop."""
-        return Session(self.reader, self.encoder, self.routing, point or self.routing.operating_point, exploration)
+    def start(
+        self, point: OperatingPoint | None = None, exploration: Exploration | None = None, drafts: bool = False
+    ) -> Session:
+        """A router for one conversation. With `drafts` it may ask for one, and counts on its caller to make it."""
+        session = Session(self.reader, self.encoder, self.routing, point or self.routing.operating_point, exploration)
+        return session if drafts else session.without_drafts()
 
 
 def _checked(conversations: Sequence[list[Message]]) -> list[Ask]:

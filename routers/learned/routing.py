@@ -31,6 +31,7 @@ class OperatingPoint:
 
     cost_weight: float | None = None
     level: str | None = None
+    undrafted: "OperatingPoint | None" = None  # what keeps the same promise for a caller that makes no drafts
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ class Routing:
         if name not in self.points:
             raise UserError(f"this checkpoint has no {name} point; `effort-router eval` chooses the points of router/")
         return self.points[name]
+
+    def name_of(self, point: OperatingPoint) -> str | None:
+        return next((name for name, each in self.points.items() if each == point), None)
 
     def cost_weight_at(self, point: OperatingPoint) -> float:
         return self.objective.cost_weight if point.cost_weight is None else point.cost_weight

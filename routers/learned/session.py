@@ -58,8 +58,7 @@ class Session:
         self, reader: Reads, encoder: Encoder, routing: Routing, point: OperatingPoint, exploration: Exploration | None
     ) -> None:
         self._reader, self._encoder, self._routing = reader, encoder, routing
-        self._level = point.level
-        self._weight = routing.cost_weight_at(point)
+        self.point = point
         self._exploration = exploration
         self._drafts: DraftState = "possible" if routing.drafting and not point.level else "ruled_out"
         self._latest: Decision | None = None
@@ -69,8 +68,12 @@ class Session:
 
     def without_drafts(self) -> "Session":
         """As a caller meets it who reads only `level`."""
-        self._drafts = "ruled_out"
+        self._drafts, self.point = "ruled_out", self.point.undrafted or self.point
         return self
+
+    @property
+    def _weight(self) -> float:
+        return self._routing.cost_weight_at(self.point)
 
     def fork(self) -> "Session":
         """A copy that goes on by itself. It keeps only the last choice, and takes over the place in the KV cache."""
@@ -83,7 +86,7 @@ class Session:
         routing, step = self._routing, len(action_positions(messages))
         ids = self._view.extend(messages)
         reused = common_prefix(self.choices[-1].ids, ids) if self.choices else 0
-        more = () if self._level else self._view.more
+        more = () if self.point.level else self._view.more
 
         if routing.rationale.comes_first:
             branch, reading = await self._write(ids, None)
@@ -106,7 +109,7 @@ class Session:
         if drafts:
             option = int(self._best_level(self.choices[-1], self._weight))
         self._latest = Decision(
-            self._level or routing.levels[option],
+            self.point.level or routing.levels[option],
             scores,
             usage,
             malformed=self.choices[-1].option is None,
@@ -121,7 +124,7 @@ class Session:
         """
         routing, before, decision = self._routing, self.choices[-1], self._latest
         assert decision
-        if not routing.drafting or self._level or draft.level != routing.levels[0]:
+        if not routing.drafting or self.point.level or draft.level != routing.levels[0]:
             level = max(draft.level, decision.level, key=routing.levels.index)
             return replace(decision, level=level, usage=Usage(), try_first=None)
 
