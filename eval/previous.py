@@ -7,7 +7,7 @@ from effort_router.core.splits import FEWEST_PER_SPLIT
 from effort_router.eval.contenders import check_levels, play_entry, seen_test_tasks
 from effort_router.eval.head_to_head import Plays
 from effort_router.eval.measure import measure_point
-from effort_router.eval.outcomes import BASELINE, Outcomes
+from effort_router.eval.outcomes import BASELINE, FIXED, Outcomes
 from effort_router.eval.results import Deployment, Previous, Selection, SideBySide
 from effort_router.experiment.experiment import Experiment
 from effort_router.routers import load_router
@@ -35,8 +35,12 @@ def compare_with_previous(experiment: Experiment, test: Outcomes, selections: di
     def at(point: OperatingPoint) -> Start:
         return lambda task, seed: router.start(point, drafts=True)
 
-    entry = [(f"previous at {name}", at(point)) for name, point in points.items()]
-    played = dict(zip(points, play_entry(experiment, "previous", entry, "test"), strict=True))
+    def plays_at(name: str, point: OperatingPoint) -> Plays:
+        if point.level:
+            return test.plays[FIXED][test.levels.index(point.level)]
+        return play_entry(experiment, "previous", [(f"previous at {name}", at(point))], "test")[0]
+
+    played = {name: plays_at(name, point) for name, point in points.items()}
     # Every policy is in each comparison, so that a crash leaves the same trial out of them all.
     everything = replace(test, plays=test.plays | {"previous": list(played.values())}).without(seen)
     tasks = len(everything.task_ids)
