@@ -7,7 +7,8 @@ split:
   test: 0.4
 router:
   base: HuggingFaceTB/SmolLM2-135M-Instruct
-  layers: 4
+  layers: 2
+  drafts: false  # they would double the time
   train_embeddings: false
   rationale: after
   rationale_tokens: 32
@@ -18,9 +19,12 @@ sft:
   rationale_weight: 0.003
   micro_batch_tokens: 1024
 grpo:
-  learning_rate: 5.0e-6
-  epochs: 0.4
+  directions: 32
+  learning_rate: 0.06
+  temperature: 0.01  # a step of these tasks is worth about a tenth of a task
+  epochs: 2
   batch_size: 8
+  group_size: 4
   micro_batch_tokens: 1024
 eval:
   points: 5

@@ -1,6 +1,8 @@
 """The checkpoints that could become `router/`, each tried on every task that it was not fitted to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,7 +46,7 @@ class Candidate:
     weights: list[float]  # that calibration tries, cheapest first
     shown: list[int]  # which of them make up its curve in the report
     plays: dict[Split, list[Plays]]  # at each of the weights, on tasks that calibration may use
-    undrafted: dict[Split, list[Plays]]  # the same for a caller that makes no drafts; empty if the router makes none
+    play_undrafted: Callable[[], dict[Split, list[Plays]]]  # the same for a caller that makes no drafts
 
 
 def measures_training_tasks(experiment: Experiment) -> bool:
@@ -77,9 +79,7 @@ def try_out(experiment: Experiment, name: str, folder: Path) -> Candidate:
         title = name if drafts else f"{name}, no drafts,"
         return {x: play_curve(experiment, name, Curve(start, weights), x, f"{title} on {x} tasks") for x in splits}
 
-    plays = played(drafts=True)
-    undrafted = played(drafts=False) if router.routing.drafting else {}
-    return Candidate(name, folder, router.routing, weights, shown, plays, undrafted)
+    return Candidate(name, folder, router.routing, weights, shown, played(drafts=True), partial(played, drafts=False))
 
 
 def on_test_tasks(experiment: Experiment, candidate: Candidate, places: list[int]) -> list[Plays]:

@@ -13,7 +13,7 @@ from effort_router.eval.outcomes import DEPLOYED, FIXED, Outcomes, pool
 from effort_router.eval.statistics import COST
 from effort_router.experiment.experiment import Experiment
 
-UNDRAFTED = "undrafted"
+ROUTED = "routed"
 
 
 @dataclass(frozen=True)
@@ -47,33 +47,29 @@ def _calibrate(
     experiment: Experiment, candidate: Candidate | None, fixed: dict[Split, Outcomes], risk: float
 ) -> Calibrated:
     config = experiment.config.baseline
-    parts = list(fixed.values())
-    if candidate:
-        parts = [
-            replace(fixed[split], plays=fixed[split].plays | _curves(candidate, split)) for split in candidate.plays
-        ]
-    outcomes = pool(parts)
-    levels, routed = _trials(outcomes, FIXED), _trials(outcomes, candidate.name) if candidate else None
-    undrafted = _trials(outcomes, UNDRAFTED) if UNDRAFTED in outcomes.plays else None
+    outcomes = _pooled(fixed, candidate.plays) if candidate else pool(list(fixed.values()))
+    levels, routed = _trials(outcomes, FIXED), _trials(outcomes, ROUTED) if candidate else None
     baseline = outcomes.levels.index(outcomes.baseline)
     picks = three_points(levels, routed, baseline, config.tolerance, risk)
-    named = picks.points
-    if undrafted:
-        named = for_no_drafts(named, levels, undrafted, baseline, config.tolerance, risk)
-    default, fits = named["safe"], True
+    named, default, fits = picks.points, picks.points["safe"], True
     if config.usd_per_task:
         default, fits = within_budget(levels, routed, config.usd_per_task)
-        if undrafted and default.is_routed:
-            default = replace(default, undrafted=within_budget(levels, undrafted, config.usd_per_task)[0])
+    if candidate and candidate.routing.drafting and any(pick.is_routed for pick in (default, *named.values())):
+        plain = _pooled(fixed, candidate.play_undrafted())
+        beside, undrafted = _trials(plain, FIXED), _trials(plain, ROUTED)
+        named = for_no_drafts(named, beside, undrafted, baseline, config.tolerance, risk)
+        if not config.usd_per_task:
+            default = named["safe"]
+        elif default.is_routed:
+            default = replace(default, undrafted=within_budget(beside, undrafted, config.usd_per_task)[0])
     baseline_usd = float(levels.usd[:, baseline].mean())
     saving = 1 - picks.points["safe"].usd / baseline_usd if baseline_usd else 0
     points = named | {DEPLOYED: default}
     return Calibrated(candidate, len(levels.usd), points, saving, picks.tasks_to_prove_likely, fits)
 
 
-def _curves(candidate: Candidate, split: Split) -> dict[str, list[Plays]]:
-    undrafted = {UNDRAFTED: candidate.undrafted[split]} if candidate.undrafted else {}
-    return {candidate.name: candidate.plays[split]} | undrafted
+def _pooled(fixed: dict[Split, Outcomes], curves: dict[Split, list[Plays]]) -> Outcomes:
+    return pool([replace(fixed[split], plays=fixed[split].plays | {ROUTED: curve}) for split, curve in curves.items()])
 
 
 def _trials(outcomes: Outcomes, name: str) -> Trials:

@@ -19,7 +19,13 @@ _remembered: LRUCache[tuple[Any, Row], Tensor] = LRUCache(2**29, getsizeof=lambd
 
 @torch.no_grad()
 def frozen_states(
-    model: RouterModel, rows: list[Row], depths: list[int], pooling: bool, tokens: int, bfloat16: bool
+    model: RouterModel,
+    rows: list[Row],
+    depths: list[int],
+    pooling: bool,
+    tokens: int,
+    bfloat16: bool,
+    title: str = "SFT: warm start",
 ) -> Tensor:
     """[marks, depths, 1, width]. With `pooling` the 1 is 2: the state, and the mean over the tokens that it sees."""
     rows = [row.without_afterthoughts() for row in rows]
@@ -28,7 +34,7 @@ def frozen_states(
     found = {row: _remembered[setting, row] for row in rows if (setting, row) in _remembered}
     new = [row for row in dict.fromkeys(rows) if row not in found]
     batches = batches_within(new, tokens) if new else []
-    with bar("SFT: warm start", len(batches)) as advance, torch.autocast(model.device.type, torch.bfloat16, bfloat16):
+    with bar(title, len(batches)) as advance, torch.autocast(model.device.type, torch.bfloat16, bfloat16):
         for batch in batches:
             some = [new[at] for at in batch]
             states = _read(model, PackedRows(some, model.device), depths, pooling)

@@ -36,6 +36,7 @@ from effort_router.routers.learned.sources import find_checkpoint
 from effort_router.routers.learned.weights import load_checkpoint
 from effort_router.training.actions import Actions, SharedRow, shared_rows
 from effort_router.training.checkpoint import finish_stage
+from effort_router.training.directions import leading_directions
 from effort_router.training.launch import launch
 from effort_router.training.learning import learner, plain_weights
 from effort_router.training.reward import advantages
@@ -63,8 +64,11 @@ class RouterGRPOTrainer(MicroBatches, GrpoHooks, GRPOTrainer):
             loss_type="dapo",  # a sum over actions, divided by the `num_items_in_batch` that we give
             use_bias_correction_kl=False,
         )
+        directions = None
+        if config.directions:
+            directions = leading_directions(experiment, model, tokenizer, routing, config.directions)
         super().__init__(
-            learner(model, experiment.config.router, writes=routing.rationale.comes_first),
+            learner(model, experiment.config.router, routing.rationale.comes_first, directions),
             self.items_of,  # TRL wants a reward function, which it is never asked to call
             arguments,
             train_dataset=Dataset.from_dict({"prompt": [""]}),  # replaced below, once the tasks can be played

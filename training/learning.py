@@ -15,11 +15,20 @@ from effort_router.core.config.training import RouterConfig
 from effort_router.routers.engine.model import RouterModel
 
 
-def learner(model: RouterModel, config: RouterConfig, writes: bool) -> RouterModel:
-    """A copy with the chosen weights trainable. A trainer may wrap it, cast it and shard it."""
+def learner(model: RouterModel, config: RouterConfig, writes: bool, directions: Tensor | None = None) -> RouterModel:
+    """A copy with the chosen weights trainable. A trainer may wrap it, cast it and shard it.
+
+    With `directions`, only the read-out learns, and only along them.
+    """
     model = copy.deepcopy(model)
     model.writes = writes
-    if config.lora_rank:
+    if directions is not None:
+        LoraModel(
+            model, LoraConfig(r=len(directions), lora_alpha=len(directions), target_modules=["readout"]), "default"
+        )
+        down = model.get_parameter("readout.lora_A.default.weight")
+        down.requires_grad_(False).copy_(directions)
+    elif config.lora_rank:
         adapter = LoraConfig(r=config.lora_rank, lora_alpha=2 * config.lora_rank, target_modules="all-linear")
         LoraModel(model.lm, adapter, "default")  # changes its argument
     else:

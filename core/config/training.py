@@ -115,6 +115,7 @@ class GrpoConfig(TrainingConfig):
     learning_rate: NonNegativeFloat = 1.5e-6
     epochs: NonNegativeFloat = 1
     batch_size: PositiveInt = 16
+    directions: PositiveInt | None = None
     group_size: int = Field(8, ge=2)
     rollouts: Literal["live", "replay"] | None = None
     vllm: VllmConfig | None = None
