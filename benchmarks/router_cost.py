@@ -32,7 +32,8 @@ TINY |= {"num_key_value_heads": 2, "head_dim": 32, "vocab_size": 1024}
 COMMON = [
     "split.validation=0.05", "split.test=0.25", "label.lazy=false", "router.layers=2", "router.rationale=none",
     "sft.epochs=0", "sft.bfloat16=false", "grpo.bfloat16=false", "grpo.rollouts=replay", "grpo.batch_size=4",
-    "grpo.learning_rate=1e-6", "grpo.epochs=0.05",
+    "grpo.learning_rate=1e-6", "grpo.epochs=0.05", "grpo.directions=null", "grpo.temperature=null",
+    "grpo.group_size=8",
 ]  # fmt: skip
 READER = ["env.tasks=480", "router.view.observation_tokens=64"]
 PLAIN = ["env.tasks=240", "router.view.glance_tokens=null"]
@@ -48,13 +49,10 @@ RATIONALES = [
     "An order. The item is in stock.",
     *["An order. The item is in stock. Please refund it."] * 3,
 ]
-# Most labels are `low`, so a router fitted to them spends too little.
-POOR = [*PLAIN, "objective.target=label", "grpo.learning_rate=6e-5", "grpo.epochs=8", "grpo.group_size=16"]
 
 EXPERIMENTS = {
     "reading": [[*READER, f"router.price={{input: {usd}, cached: 0, output: 0}}"] for usd in (0.001, 10)],
     "switching": [[*PLAIN, f"backbone.price={{input: {usd}, cached: 0.035, output: 0.3}}"] for usd in (0.035, 10)],
-    "recovery": [[*POOR, f"seed={seed}"] for seed in (0, 1)],
     "writing": [[*WRITER, f"router.price={{input: 0, output: {usd}}}"] for usd in (0, 100)],
 }
 HARD_CALLS = ("refund_order", "exchange_item")  # the steps whose difficulty the last observation shows
@@ -103,7 +101,7 @@ def measure(name: str, settings: list[str], folder: Path) -> None:
         if name == "reading":  # against the same router, never reading on
             blind = replace(router.routing, offsets=[*router.routing.offsets[:-1], -np.inf])
             figures |= gain(rewards, play(experiment, LearnedRouter(router.reader, router.encoder.tokenizer, blind))[0])
-        if name in ("writing", "recovery"):  # against the SFT router that GRPO started from
+        if name == "writing":  # against the SFT router that GRPO started from
             before, sft = play(experiment, load_router(experiment.dir.checkpoints["sft"]))
             figures |= gain(rewards, before) | {f"sft_{key}": sft[key] for key in ("reward", "written_a_step")}
     print(json.dumps({name: settings[-1], **{key: round(float(x), 3) for key, x in figures.items()}}), flush=True)

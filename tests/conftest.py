@@ -20,6 +20,7 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from effort_router.cli.main import app; app()"]
+EVERY_WEIGHT = ["grpo.directions=null", "grpo.learning_rate=5e-6", "grpo.temperature=null"]  # in place of the demo's
 
 
 def cli(*arguments, code=0):

@@ -11,7 +11,7 @@ from importlib import resources
 
 import pytest
 import torch
-from conftest import cli, read_lines
+from conftest import EVERY_WEIGHT, cli, read_lines
 from safetensors.torch import load_file
 from transformers import TrainerCallback, integrations
 from transformers.integrations import integration_utils
@@ -41,7 +41,7 @@ def alone(small, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     arguments = ["demo", *small, "env.tasks=30", "sft.batch_size=4", "grpo.batch_size=2", "grpo.group_size=4"]
     arguments += ["sft.epochs=2", "grpo.epochs=1", "grpo.micro_batch_tokens=400", "sft.micro_batch_tokens=400"]
-    arguments += ["sft.bfloat16=false", "grpo.bfloat16=false"]
+    arguments += ["sft.bfloat16=false", "grpo.bfloat16=false", *EVERY_WEIGHT]
     for stage in ("collect", "label", "rationales", "sft", "grpo"):
         cli(stage, *arguments, f"run_dir={folder}")
     return folder, arguments

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from conftest import cli, read_lines
+from conftest import EVERY_WEIGHT, cli, read_lines
 from safetensors.torch import load_file
 
 from effort_router.core.config.recipes import load_config
@@ -72,6 +72,7 @@ def grpo(demo_run):
     def open_with(*settings):
         folder, (recipe, *overrides) = demo_run
         quick = ["grpo.batch_size=2", "grpo.group_size=4", "grpo.micro_batch_tokens=300", "grpo.bfloat16=false"]
+        quick += EVERY_WEIGHT
         checkpoint, routing = find_checkpoint(folder / "sft")
         config = load_config(recipe, [*overrides, *quick, *settings])
         return open_experiment(config), *load_checkpoint(checkpoint, routing), routing
@@ -194,6 +195,14 @@ def test_dear_reading_and_dear_switching_are_avoided(grpo):
         assert totals(level_prices=[Price(input=1e4, cached=0, output=0)] * 3)[1] == 0
 
 
+def test_along_directions_grpo_moves_the_read_out_alone_and_live_play_is_not_refitted(demo_run):
+    before, after = (load_checkpoint(*find_checkpoint(demo_run[0] / stage))[0] for stage in ("sft", "grpo"))
+    assert all(map(torch.equal, before.lm.model.layers.parameters(), after.lm.model.layers.parameters()))
+    assert not before.readout.weight.equal(after.readout.weight)
+    sft, grpo = (find_checkpoint(demo_run[0] / stage)[1] for stage in ("sft", "grpo"))
+    assert (sft.scales, sft.offsets) == (grpo.scales, grpo.offsets)
+
+
 def test_grpo_alone_teaches_a_router_that_knows_nothing(small, recorded_file, tmp_path):
     settings = ["sft.warm_start=false", "sft.learning_rate=0", "grpo.learning_rate=1e-3", "grpo.epochs=6"]
     cli("run", "recorded", *small, *settings, f"env.path={recorded_file}", f"run_dir={tmp_path / 'run'}")
@@ -248,7 +257,7 @@ def test_checkpointing_and_smaller_micro_batches_change_no_gradient(small, tmp_p
     thrifty = [f"{x}.{y}" for x in ("sft", "grpo") for y in ("gradient_checkpointing=true", "micro_batch_tokens=1")]
     for name, settings in {"plain": [], "thrifty": thrifty}.items():
         arguments = ["demo", *small, weights, "sft.learning_rate=0", "grpo.epochs=0.1", f"run_dir={tmp_path / name}"]
-        arguments += ["sft.bfloat16=false", "grpo.bfloat16=false"]
+        arguments += ["sft.bfloat16=false", "grpo.bfloat16=false", *EVERY_WEIGHT]
         for stage in ("collect", "label", "rationales", "sft", "grpo"):
             cli(stage, *arguments, *settings)
     for stage in ("sft", "grpo"):

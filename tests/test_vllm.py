@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from conftest import cli, read_lines, serving
+from conftest import EVERY_WEIGHT, cli, read_lines, serving
 from fastapi import Request
 from safetensors.torch import load_file
 from trl.generation import vllm_client, vllm_generation
@@ -67,7 +67,7 @@ def wire(monkeypatch):
 def run(demo_run, tmp_path):
     shutil.copytree(demo_run[0], tmp_path / "run")
     quick = ["grpo.batch_size=1", "grpo.group_size=3", "grpo.epochs=0.25", "grpo.learning_rate=1e-3", "grpo.warmup=0"]
-    return tmp_path / "run", [*demo_run[1], *quick, "grpo.bfloat16=false", f"run_dir={tmp_path / 'run'}"]
+    return tmp_path / "run", [*demo_run[1], *EVERY_WEIGHT, *quick, "grpo.bfloat16=false", f"run_dir={tmp_path / 'run'}"]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="compares float32 runs on a CPU")
