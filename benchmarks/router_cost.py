@@ -35,7 +35,7 @@ COMMON = [
     "grpo.learning_rate=1e-6", "grpo.epochs=0.05", "grpo.directions=null", "grpo.temperature=null",
     "grpo.group_size=8",
 ]  # fmt: skip
-READER = ["env.tasks=480", "router.view.observation_tokens=64"]
+READER = ["env.tasks=480", "router.view.glance_tokens=16", "router.view.observation_tokens=64"]
 PLAIN = ["env.tasks=240", "router.view.glance_tokens=null"]
 WRITER = [
     "env.tasks=80", "router.view.glance_tokens=null", "router.train_embeddings=true", "router.rationale=before",

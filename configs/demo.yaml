@@ -12,7 +12,7 @@ router:
   train_embeddings: false
   rationale: after
   rationale_tokens: 32
-  view: {window: 1024, task_tokens: 64, action_tokens: 20, glance_tokens: 16, observation_tokens: 40}
+  view: {window: 1024, task_tokens: 64, action_tokens: 20, glance_tokens: null, observation_tokens: 24}
 sft:
   learning_rate: 4.0e-4
   batch_size: 2
@@ -20,8 +20,8 @@ sft:
   micro_batch_tokens: 1024
 grpo:
   directions: 32
-  learning_rate: 0.06
-  temperature: 0.01  # a step of these tasks is worth about a tenth of a task
+  learning_rate: 0.03
+  temperature: 0.02  # a step of these tasks is worth about a tenth of a task
   epochs: 2
   batch_size: 8
   group_size: 4

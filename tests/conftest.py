@@ -82,7 +82,13 @@ def small(base):
 def demo_run(small, tmp_path_factory):
     """A finished run of the demo on a tiny model: its directory, and the arguments that made it."""
     folder = tmp_path_factory.mktemp("demo")
-    arguments = ["demo", *small, f"run_dir={folder}"]
+    arguments = [
+        "demo",
+        *small,
+        "router.view.glance_tokens=16",
+        "router.view.observation_tokens=40",
+        f"run_dir={folder}",
+    ]
     cli("run", *arguments)
     return folder, arguments
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PrinterCallback, TrainerCallback, TrainingArguments
 
-from effort_router.core.config.training import TrainingConfig
+from effort_router.core.config.training import GrpoConfig, TrainingConfig
 from effort_router.core.errors import UserError
 from effort_router.core.progress import bar, note
 from effort_router.experiment.experiment import Experiment
@@ -35,7 +35,9 @@ def process_state() -> PartialState:
 
 
 def in_bfloat16(config: TrainingConfig) -> bool:
-    return config.bfloat16 and has_native_bfloat16()
+    """The smaller of GRPO's directions are finer than bfloat16 can tell."""
+    moves_finely = isinstance(config, GrpoConfig) and config.directions is not None
+    return config.bfloat16 and not moves_finely and has_native_bfloat16()
 
 
 def per_process(total: int, name: str) -> int:
