@@ -37,13 +37,17 @@ class Tasks:
     rates: np.ndarray  # [tasks, steps, levels], as sampled
 
     @staticmethod
-    def drawn(rng: np.random.Generator, count: int, shape: str, blind: bool) -> "Tasks":
+    def drawn(rng: np.random.Generator, count: int, shape: str, blind: bool, exact: bool = False) -> "Tasks":
+        """`exact` gives the chances themselves, but for the cheapest level, whose outcome a cue may show."""
         steps, samples, abilities = SHAPES[shape]
         difficulty = 0.6 * rng.normal(size=(count, 1)) + 0.8 * rng.normal(size=(count, steps))
         features = rng.normal(size=(count * steps, FEATURES))
         features[:, :4] += 0 if blind else difficulty.reshape(-1, 1)
         chances = expit(2.5 * (np.array(abilities) - difficulty[..., None]))
-        return Tasks(features, rng.binomial(samples, chances) / samples)
+        rates = rng.binomial(samples, chances) / samples
+        if exact:
+            rates[..., 1:] = chances[..., 1:]
+        return Tasks(features, rates)
 
     def with_cue(self, rng: np.random.Generator, strength: float) -> "Tasks":
         cue = rng.normal(strength * self.rates[..., 0].reshape(-1, 1))
@@ -95,7 +99,7 @@ def run(tasks: Tasks, population: Tasks, cued: tuple[Tasks, Tasks] | None) -> tu
 def broken_promises(shape: str, router: str, count: int, runs: int) -> tuple[float, float, float]:
     """The share of runs that lose more than the tolerance, the mean saving, and the share that read the cue."""
     rng, strength = np.random.default_rng(0), CUE / (count * SHAPES[shape][0]) ** 0.5
-    population = Tasks.drawn(rng, POPULATION, shape, router == "blind")
+    population = Tasks.drawn(rng, POPULATION, shape, router == "blind", exact=True)
     cued_population, results = population.with_cue(rng, strength), []
     for _ in range(runs):
         tasks = Tasks.drawn(rng, count, shape, router == "blind")
@@ -107,7 +111,7 @@ def broken_promises(shape: str, router: str, count: int, runs: int) -> tuple[flo
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     runs = parser.parse_args().runs
     for shape, router, count in product(SHAPES, ("informed", "blind", "choosing"), (200, 1000, 5000)):
         broken, saving, cued = broken_promises(shape, router, count, runs)

@@ -20,7 +20,7 @@ sft:
   micro_batch_tokens: 1024
 grpo:
   directions: 32
-  learning_rate: 0.03
+  learning_rate: 0.05
   temperature: 0.02  # a step of these tasks is worth about a tenth of a task
   epochs: 2
   batch_size: 8

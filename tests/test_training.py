@@ -198,7 +198,8 @@ def test_dear_reading_and_dear_switching_are_avoided(grpo):
 def test_along_directions_grpo_moves_the_read_out_alone_and_live_play_is_not_refitted(demo_run):
     before, after = (load_checkpoint(*find_checkpoint(demo_run[0] / stage))[0] for stage in ("sft", "grpo"))
     assert all(map(torch.equal, before.lm.model.layers.parameters(), after.lm.model.layers.parameters()))
-    assert not before.readout.weight.equal(after.readout.weight)
+    moved = (before.readout.weight != after.readout.weight).any(1).tolist()
+    assert moved[:6] == [True] * 3 + [False] * 3  # the chances of success, and not the costs
     sft, grpo = (find_checkpoint(demo_run[0] / stage)[1] for stage in ("sft", "grpo"))
     assert (sft.scales, sft.offsets) == (grpo.scales, grpo.offsets)
 

@@ -44,9 +44,13 @@ def shared_rows(rollouts: Sequence[list[Choice]], advantages: Sequence[float]) -
 class Actions:
     """Everything that was sampled in some rows, options first and then rationale tokens, with its advantage."""
 
-    def __init__(self, items: Sequence[SharedRow], routing: Routing, device: torch.device) -> None:
+    def __init__(
+        self, items: Sequence[SharedRow], routing: Routing, device: torch.device, holds_costs: bool = False
+    ) -> None:
+        """With `holds_costs` no gradient reaches the predicted costs."""
         self.rows = PackedRows([item.row for item in items], device)
         self._routing = routing
+        self._held = torch.tensor([holds_costs and each for each in routing.is_cost], device=device)
         tokens_of = defaultdict(list)
         for token, decision in enumerate(self.rows.text_decision.tolist()):
             tokens_of[decision].append(token)
@@ -76,6 +80,7 @@ class Actions:
         So an option's gradient is weighted by how much likelier it is here than where it was drawn.
         """
         logits, text = model(self.rows, text_temperature)
+        logits = torch.where(self._held, logits.detach(), logits)
         options = self._of_options(logits[self._decisions], temperature)
         ratio = (options.detach() - self._of_options(self._played, temperature)).exp().clamp(max=LARGEST_RATIO)
         return torch.cat([options.detach() + ratio * (options - options.detach()), text[self._tokens]])

@@ -145,7 +145,7 @@ class RouterGRPOTrainer(MicroBatches, GrpoHooks, GRPOTrainer):
             self.record("router_usd", episode.ledger.router.usd)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], **_: Any) -> Tensor:
-        actions = Actions(inputs["items"], self._routing, self.accelerator.device)
+        actions = Actions(inputs["items"], self._routing, self.accelerator.device, bool(self._config.directions))
         log_probabilities = partial(
             actions.log_probabilities,
             temperature=temperature_of(self._experiment.config),

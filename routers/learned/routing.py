@@ -13,7 +13,7 @@ from effort_router.core.errors import UserError
 from effort_router.core.ledger import MILLION, Price
 from effort_router.core.records import Objective
 from effort_router.core.switching import switching_usd
-from effort_router.routers.learned.drafts import LEAST_GAIN, Drafting, after_draft
+from effort_router.routers.learned.drafts import LEAST_GAIN, Drafting, after_draft, draft_tokens
 from effort_router.routers.learned.targets import TARGETS, Array, Target, like
 
 FILE = "routing.json"
@@ -88,6 +88,13 @@ class Routing:
     @property
     def predicts(self) -> Target:
         return TARGETS[self.target]
+
+    @property
+    def is_cost(self) -> list[bool]:
+        """For each output, whether it predicts a cost."""
+        count = len(self.levels)
+        tokens = self.predicts.tokens(count) + (draft_tokens(count) if self.drafting else [])
+        return ["cost_" in token for token in tokens]
 
     def outputs(self, logits: Array, xp: Any = np) -> Array:
         return like(logits, self.scales, xp) * logits + like(logits, self.offsets, xp)
