@@ -1,9 +1,10 @@
 """What `effort-router serve` adds to a request, beyond the router's own time.
 
-    python benchmarks/proxy.py [CHECKPOINT] [--soak]
+    python benchmarks/proxy.py [CHECKPOINT] [--soak] [--record] [--load NAME]
 
 The callers, the proxy and the upstream are three processes on loopback. Each load is played against the upstream
 directly and through the proxy. With no checkpoint the router is two layers of random weights.
+`--record` has no router, and logs every request with its text.
 `--soak` plays one load over and over, for about ten minutes, until every cache is full and memory stops growing.
 """
 
@@ -45,6 +46,7 @@ class Load:
 LOADS = {
     "one_at_a_time": Load(20, 1),
     "one_at_a_time_streamed": Load(20, 1, stream=True),
+    "64_at_once": Load(64, 64),
     "200_at_once": Load(200, 200, steps=6, model_seconds=2),
     "200_at_once_instant_upstream": Load(400, 200),  # saturates the proxy, so what is added is mostly queueing
     "500_steps": Load(1, 1, steps=40, earlier_steps=460),
@@ -138,17 +140,17 @@ def main_thread_seconds(process: psutil.Process) -> float:
     return thread.user_time + thread.system_time
 
 
-def measure(checkpoint: str, direct: str, loads: dict[str, Load]) -> None:
-    command = [sys.executable, "-c", "from effort_router.cli.main import app; app()", "serve", checkpoint]
+def measure(serving: list[str], direct: str, loads: dict[str, Load]) -> None:
+    command = [sys.executable, "-c", "from effort_router.cli.main import app; app()", "serve", *serving]
     options = ["--upstream", direct, "--model", MODEL, "--port", "0"]
     with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True) as proxy:
         try:
-            url = next(line for line in proxy.stderr or [] if line.startswith("Routing")).split()[3]
+            url = next(line for line in proxy.stderr or [] if "/v1 for " in line).split()[-3]
             process = psutil.Process(proxy.pid)
             for name, load in loads.items():
                 faults: Counter[str] = Counter()
                 without, _ = asyncio.run(play(direct, name, load, faults))
-                start, cpu = time.perf_counter(), main_thread_seconds(process)
+                start, cpu, all_cpu = time.perf_counter(), main_thread_seconds(process), sum(process.cpu_times()[:2])
                 through, router = asyncio.run(play(url, name, load, faults))
                 figures = {
                     "added_ms": median(through) - median(without),
@@ -156,6 +158,7 @@ def measure(checkpoint: str, direct: str, loads: dict[str, Load]) -> None:
                     "proxy_cpu_ms": 1000 * (main_thread_seconds(process) - cpu) / len(through),
                     "router_ms": median(router),
                     "requests_a_second": len(through) / (time.perf_counter() - start),
+                    "requests_a_core_second": len(through) / (sum(process.cpu_times()[:2]) - all_cpu),
                     "resident_mb": process.memory_info().rss / 2**20,
                 }
                 rounded = {key: round(value, 2) for key, value in figures.items()}
@@ -168,11 +171,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", nargs="?")
     parser.add_argument("--soak", action="store_true")
+    parser.add_argument("--record", action="store_true")
+    parser.add_argument("--load", choices=LOADS, help="Play only this one")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as port:
         server = multiprocessing.Process(target=upstream, args=(port,), daemon=True)
         server.start()
-        if not arguments.checkpoint:
+        if not (arguments.checkpoint or arguments.record):
             save_router(Path(scratch))
         url = f"http://127.0.0.1:{port.getsockname()[1]}/v1"
-        measure(arguments.checkpoint or scratch, url, SOAK if arguments.soak else LOADS)
+        loads = {arguments.load: LOADS[arguments.load]} if arguments.load else SOAK if arguments.soak else LOADS
+        serving = ["--log", f"{scratch}/log.jsonl"] if arguments.record else [arguments.checkpoint or scratch]
+        measure(serving, url, loads)

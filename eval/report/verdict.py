@@ -138,10 +138,11 @@ def _safe(results: Results) -> list[str]:
 
 def _worth_testing(results: Results) -> str | None:
     """The most careful point that is cheaper than what is proven."""
-    safe = results.deployment
-    return next(
-        (x for x, point in results.points.items() if (point.level, point.point) != (safe.level, safe.point)), None
-    )
+
+    def policy(chosen: Deployment) -> tuple[str | None, float | None]:
+        return chosen.level, chosen.point.cost_weight if chosen.point else None
+
+    return next((name for name, each in results.points.items() if policy(each) != policy(results.deployment)), None)
 
 
 def _unproven(results: Results) -> list[str]:
