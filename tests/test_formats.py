@@ -9,6 +9,7 @@ from backports.zstd import zipfile
 from conftest import cli, write_lines
 from test_conversations import CASES, config_of, dialogue
 from test_logs import FUNCTION, ITEMS, MESSAGES, TOOL, imported
+from test_outcomes import outcomes_of
 
 from effort_router.core.errors import UserError
 from effort_router.core.messages import tool_call
