@@ -90,3 +90,8 @@ def says_little(turns: list[Message]) -> bool:
 def logged_name(label: str) -> str:
     """What the proxy's log calls the conversation that its caller named `label`, which may be personal data."""
     return hashlib.sha256(encode(label)).hexdigest()[:16]
+
+
+def is_proxys_name(conversation: str) -> bool:
+    """The proxy's names are its own guesses: different tasks may share one, and a conversation may have several."""
+    return bool(re.fullmatch("[0-9a-f]{16}", conversation))

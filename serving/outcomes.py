@@ -1,17 +1,14 @@
 """An agent's word on how one of its conversations ended."""
 
-import re
 from typing import Annotated
 
 from pydantic import BaseModel, StringConstraints
 
 from effort_router.core.errors import UserError
 from effort_router.core.files import parse
-from effort_router.core.identity import logged_name
+from effort_router.core.identity import is_proxys_name, logged_name
 from effort_router.core.wire.bodies import decode
 from effort_router.serving.accounts import Accounts
-
-LOGGED_NAME = re.compile(r"[0-9a-f]{16}")
 
 
 class Outcome(BaseModel, coerce_numbers_to_str=True):
@@ -32,7 +29,7 @@ def record(outcome: Outcome, accounts: Accounts) -> bool:
     logged both ways, unless this replica has just served one of the two.
     """
     names = [logged_name(outcome.conversation)]
-    if LOGGED_NAME.fullmatch(outcome.conversation):
+    if is_proxys_name(outcome.conversation):
         names.append(outcome.conversation)
     served = [name for name in names if name in accounts.recent]
     lines = [{"time": None, "conversation": name, "success": outcome.success} for name in served or names]

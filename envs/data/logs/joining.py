@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 
-from effort_router.core.identity import says_little
+from effort_router.core.identity import is_proxys_name, says_little
 from effort_router.core.messages import text_of
-from effort_router.envs.data.logs.links import Piece, is_proxys_name, link, pieces_of
+from effort_router.envs.data.logs.links import Piece, link, pieces_of
 from effort_router.envs.data.logs.logged import Logged
 from effort_router.envs.data.logs.openings import MANY_WAYS
 

@@ -1,13 +1,19 @@
 """Which logged request each one continues, however the client cut its history in between."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate, count
 
-from effort_router.core.identity import fingerprint, instructions_of, says_little, turns_of, without_clock
+from effort_router.core.identity import (
+    fingerprint,
+    instructions_of,
+    is_proxys_name,
+    says_little,
+    turns_of,
+    without_clock,
+)
 from effort_router.core.messages import Message, action_positions
 from effort_router.envs.data.logs.logged import Logged
 
@@ -73,11 +79,6 @@ def _last_calls(turns: list[Message]) -> Iterator[str | None]:
         if turn.get("tool_calls"):
             last = turn["tool_calls"][0]["id"]
         yield last
-
-
-def is_proxys_name(conversation: str) -> bool:
-    """The proxy's names are its own guesses: different tasks may share one, and a conversation may have several."""
-    return bool(re.fullmatch("[0-9a-f]{16}", conversation))
 
 
 def _owners(found: list[Logged]) -> Iterator[Hashable]:
