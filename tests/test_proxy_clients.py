@@ -263,10 +263,11 @@ def test_a_stream_has_a_cost_and_the_caller_sees_usage_only_if_it_asked(served, 
             assert [len(chunk.choices) for chunk in chunks] == [1, 1, 1]
         effort = "low" if share else "none"
         assert proxy.provider.efforts == [effort] * 2 and len(proxy.provider.refused) == (not taken)
-        assert [x["usd"] for x in proxy.lines()] == [cost(effort) if taken else None] * 2
         if taken:
             usage = {"stream": True, "stream_options": {"include_usage": True}}
             assert list(proxy.openai.chat.completions.create(model=LUNA, messages=ASK, **usage))[-1].usage
+    # A shadow's line waits for its decision, so the log is whole only once the proxy has stopped.
+    assert [x["usd"] for x in proxy.lines()] == ([cost(effort)] * 3 if taken else [None] * 2)
 
 
 def test_zstd_bodies_and_dated_names_are_routed_and_other_models_are_mentioned(served, capsys):
