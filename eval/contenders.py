@@ -118,7 +118,7 @@ def play_fixed(experiment: Experiment, split: Split) -> list[Plays]:
 def play_entry(experiment: Experiment, name: str, entry: Points | Curve | Remembering, split: Split) -> list[Plays]:
     title = f"{name} on {split} tasks"
     if isinstance(entry, Remembering):
-        return [play_in_order(experiment, name, entry, split, title)]
+        return play_in_order(experiment, entry, split, title)
     if isinstance(entry, Curve):
         played = zip(play_curve(experiment, name, entry, split, title), entry.weights, strict=True)
         return [labelled(policy, f"{name} at λ={weight:.6g}") for policy, weight in played]

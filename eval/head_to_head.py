@@ -1,6 +1,7 @@
 """Several routers on the same tasks with the same seeds."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -88,28 +89,29 @@ def labelled(policy: Plays, label: str) -> Plays:
     return [[replace(play, episode=replace(play.episode, router=label)) for play in trials] for trials in policy]
 
 
-def play_in_order(experiment: Experiment, name: str, router: Remembering, split: Split, title: str) -> Plays:
+def play_in_order(experiment: Experiment, router: Remembering, split: Split, title: str) -> list[Plays]:
     """Each trial starts the router afresh, and meets the tasks in an order of its own."""
     config, tasks = experiment.config, experiment.playable(split)
-    plays: dict[str, list[Play]] = {task.id: [] for task in tasks}
+    plays: defaultdict[int, dict[str, list[Play]]] = defaultdict(lambda: {task.id: [] for task in tasks})
 
     def one_trial(trial: int, advance: Callable[[], None]) -> None:
-        start, after_wave = router.new_trial()
+        points, after_wave = router.new_trial()
         order = random.Random(seed_of(config.seed, "order", trial)).sample(tasks, len(tasks))
 
-        async def episode(position: int) -> None:
-            played, _ = await _play_one(experiment, name, start, order[position], trial)
-            plays[order[position].id].append(replace(played, position=position))
+        async def episodes(position: int) -> None:
+            for point, (label, start) in enumerate(points):
+                played, _ = await _play_one(experiment, label, start, order[position], trial)
+                plays[point][order[position].id].append(replace(played, position=position))
             advance()
 
         for first in range(0, len(order), router.wave):
-            experiment.map(episode, range(len(order))[first : first + router.wave], None)
+            experiment.map(episodes, range(len(order))[first : first + router.wave], None)
             after_wave()
 
     with bar(title, config.eval.trials * len(tasks)) as advance:
         for trial in range(config.eval.trials):
             one_trial(trial, advance)
-    return list(plays.values())
+    return [list(by_task.values()) for by_task in plays.values()]
 
 
 @dataclass

@@ -185,7 +185,8 @@ def _example(number: int, play: Play) -> Example:
 def sale_shares(outcomes: Outcomes) -> dict[str, list[int]]:
     if "sale" not in outcomes.plays:
         return {}
-    plays = [play for trials in outcomes.paired(outcomes.plays["sale"][0]) for play in trials]
+    curve = outcomes.plays["sale"]
+    plays = [play for trials in outcomes.paired(curve[len(curve) // 2]) for play in trials]
     plays.sort(key=lambda play: play.position)
     tasks = plays[-1].position + 1
     width = math.ceil(tasks / STRETCHES)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from effort_router.core.config.evaluation import EomConfig, SaleConfig, WriterConfig
 from effort_router.core.config.models import BackboneConfig
@@ -18,7 +18,7 @@ from effort_router.core.llm.client import ChatClient
 from effort_router.routers.baselines.eom import economy as eom_economy
 from effort_router.routers.baselines.eom.auction import Agent, EomRouter, auction, set_newcomer_bids
 from effort_router.routers.baselines.eom.economy import Birth, Economy, close_episode, remove_bankrupt, settle
-from effort_router.routers.baselines.local import Job, LocalWriter, run_jobs
+from effort_router.routers.baselines.local import LocalWriter
 from effort_router.routers.baselines.sale.auction import Bidders, Sale, SaleRouter, SaleState
 from effort_router.routers.baselines.sale.memory import Auction, Bid, contrasts
 from effort_router.routers.baselines.sale.programs import MARGIN, fit_weights, least_regret_weights, min_max_weights
@@ -343,19 +343,33 @@ def test_a_prompted_router_reads_the_reply_or_takes_the_safe_level(reply, level)
     assert asyncio.run(PromptedRouter(server_writer(reply)[0], LEVELS, "high", 100, 0).decide(ASK, ())).level == level
 
 
-def test_a_batch_of_prompts_gives_what_each_would_alone(base):
-    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
-    prompts = [(5, 6, 7, 8), (5, 6, 9), (5, 6, 7, 8), (5, 6), (11, 6, 7)]
-    jobs = [Job(ids, tokens=2 + n, seed=n) for n, ids in enumerate(prompts)] + [Job((5, 6, 7), options=(3, 4))]
-    run_jobs(model, jobs, end=0, temperature=1e-6)
-    for job in jobs[:-1]:
-        logits = model(torch.tensor([[*job.ids, *job.written[:-1]]])).logits[0, len(job.ids) - 1 :]
-        assert job.written == logits.argmax(1).tolist() and len(job.written) == job.tokens
-        assert job.entropies == pytest.approx(
-            torch.distributions.Categorical(logits=logits).entropy().tolist(), abs=1e-5
-        )
-    plain = model(torch.tensor([[5, 6, 7]])).logits[0, -1, 3:5].softmax(0)
-    assert jobs[-1].chances == pytest.approx(plain.tolist(), abs=1e-5)
+@torch.no_grad()
+def test_a_batch_of_prompts_gives_what_plain_transformers_gives_for_each(base, monkeypatch):
+    monkeypatch.setattr("effort_router.routers.baselines.local.has_native_bfloat16", lambda: False)
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32),
+        AutoTokenizer.from_pretrained(base),
+    )
+    writer = LocalWriter(str(base), WriterConfig(temperature=1e-6))
+    prompts = [Prompt(text) for text in ("Please cancel my order.", "Please cancel", "Please cancel my order.", "Hi")]
+
+    async def ask():
+        return await asyncio.gather(writer.write(prompts, 5, 0, entropy=True), writer.choose(prompts, ["3", "4"], 0))
+
+    (texts, _), (answers, _) = asyncio.run(ask())
+    for prompt, text, chances in zip(prompts, texts, answers, strict=True):
+        ids = torch.tensor([tokenizer.encode(prompt.text) + tokenizer.encode("\nAnswer:\n")])
+        plain = model.generate(ids, max_new_tokens=5, output_logits=True, return_dict_in_generate=True)
+        logits = torch.cat(plain.logits)
+        assert text.text == tokenizer.decode(logits.argmax(1), skip_special_tokens=True).strip() and text.tokens == 5
+        assert text.entropy == pytest.approx(float(torch.special.entr(logits.softmax(1)).sum(1).mean()), abs=1e-4)
+        assert chances == pytest.approx(logits[0, tokenizer.encode("34")].softmax(0).tolist(), abs=1e-5)
+
+
+def test_a_prompt_too_long_for_the_local_writer_is_clipped(base):
+    writer = LocalWriter(str(base), WriterConfig(view_characters=40))
+    [text], usage = asyncio.run(writer.write([Prompt("語" * 5000)], 3, 0))
+    assert text.tokens == 3 and usage.prefill_tokens < 700
 
 
 def test_the_local_bill_counts_a_shared_prefix_once_whoever_else_is_in_the_batch(base):

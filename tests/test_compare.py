@@ -76,7 +76,7 @@ def test_every_baseline_runs_on_a_local_model_with_no_other_stage_and_is_reloade
     assert all(ledger.router.usd > 0 for ledger in results.fitting.ledgers.values()) and results.fitting.eom_lives
     assert any("stood in" in note for note in results.notes) and len(results.fixed[0].pass_k) == 2
 
-    [sale] = read_outcomes(tmp_path).plays["sale"]
+    sale = read_outcomes(tmp_path).plays["sale"][0]
     orders = [[task[trial].position for task in sale] for trial in (0, 1)]
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(len(sale))) and orders[0] != orders[1]
 
@@ -112,8 +112,8 @@ def test_sale_on_a_server_follows_a_good_jury_and_starts_each_trial_with_no_memo
             *settings,
         )
     outcomes = read_outcomes(tmp_path / "r")
-    assert outcomes.curves["sale"][..., SUCCESS].min() == 1 and any("this plan lost" in text for text in asked)
-    for task, trials in zip(outcomes.task_ids, outcomes.plays["sale"][0], strict=True):
+    assert outcomes.curves["sale"][:, 2, SUCCESS].min() == 1 and any("this plan lost" in text for text in asked)
+    for task, trials in zip(outcomes.task_ids, outcomes.plays["sale"][2], strict=True):
         for play in trials:
             assert play.episode.levels == [["cheap", "dear"][int(task) % 2]]
             rebids = int(task) % 2 and play.position > 0

@@ -93,6 +93,7 @@ class WriterConfig(Section):
     local: str | None = None
     price: Price | None = None
     temperature: PositiveFloat = 0.7
+    calibrate: bool = True
     batch_tokens: int = Field(2048, ge=4)
     view_characters: int = Field(4000, ge=40)
 

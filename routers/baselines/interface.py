@@ -89,11 +89,14 @@ class Ground(Protocol):
         """What `fit` gives, which is kept until a setting that it depends on changes."""
 
 
+Points = list[tuple[str, Start]]  # named, cheapest first
+
+
 @dataclass(frozen=True)
 class Remembering:
-    """A router with a memory. `new_trial` gives it empty, with a function to call after each `wave` of tasks."""
+    """Points with a memory each. `new_trial` gives them empty, with a function to call after each `wave` of tasks."""
 
-    new_trial: Callable[[], tuple[Start, Callable[[], None]]]
+    new_trial: Callable[[], tuple[Points, Callable[[], None]]]
     wave: int
 
 
@@ -108,9 +111,6 @@ class Curve:
 
     start: Callable[[float, Task, int], Weighing]
     weights: list[float]
-
-
-Points = list[tuple[str, Start]]  # named, cheapest first
 
 
 @dataclass(frozen=True)

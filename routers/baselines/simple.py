@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,8 @@ from effort_router.core.records import Evidence
 from effort_router.core.seeds import seed_of
 from effort_router.envs.suite import Suite
 from effort_router.routers.baselines.interface import Baseline, Ground, Points, Start
-from effort_router.routers.baselines.writer import Prompt, Writer, glance
+from effort_router.routers.baselines.openings import on_openings
+from effort_router.routers.baselines.writer import Prompt, Writer, glance, log_chances
 from effort_router.routers.fixed import FixedRouter
 from effort_router.routers.learned.sources import check_base
 
@@ -25,6 +26,7 @@ _ERROR = re.compile(
     re.IGNORECASE,
 )
 MOST_PROMPTED_LEVELS = 9  # each is answered with one digit
+CALIBRATION_TASKS = 40
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,10 @@ class RuleRouter:
 
 @dataclass(frozen=True)
 class PromptedRouter:
-    """A language model that is asked for the level. `facts` may say how each level did on training tasks."""
+    """A language model that is asked for the level. `facts` may say how each level did on training tasks.
+
+    `leaning` is its mean log-chance of naming each level there, which is taken off: a small model has a favourite.
+    """
 
     writer: Writer
     levels: list[str]
@@ -74,6 +79,7 @@ class PromptedRouter:
     view_characters: int
     seed: int
     facts: Sequence[str] = ()
+    leaning: Sequence[float] = (0.0,)
 
     async def decide(self, messages: list[Message], cached: Sequence[float]) -> Decision:
         digits = [str(number) for number in range(1, len(self.levels) + 1)]
@@ -86,7 +92,7 @@ class PromptedRouter:
             f"{glance(messages, self.view_characters)}\n\nWhich level? Answer with its number only."
         )
         [chances], usage = await self.writer.choose([Prompt(question)], digits, seed_of(self.seed, len(messages)))
-        level = self.levels[chances.index(max(chances))] if any(chances) else self.safe_level
+        level = self.levels[int((log_chances(chances) - self.leaning).argmax())] if any(chances) else self.safe_level
         return Decision(level, dict(zip(self.levels, chances, strict=True)), usage)
 
 
@@ -95,15 +101,24 @@ def hindsight_level(recorded: Mapping[str, Evidence], cost_weight: float) -> str
     return max(recorded, key=lambda x: (recorded[x].match_rate - cost_weight * recorded[x].usd, -recorded[x].usd))
 
 
-def _asking(name: str, ground: Ground, writer: Writer, facts: list[str]) -> Points:
+def _asking(name: str, ground: Ground, writer: Writer, facts: list[str], leaning: Sequence[float] = (0.0,)) -> Points:
     levels, safe, view = ground.levels, ground.baseline, ground.config.writer.view_characters
-    return [(name, lambda _, seed: PromptedRouter(writer, levels, safe, view, seed, facts))]
+    return [(name, lambda _, seed: PromptedRouter(writer, levels, safe, view, seed, facts, leaning))]
 
 
 def _prompted(ground: Ground) -> Points:
-    dearest = ground.means[:, 0].max() or 1
+    config, dearest = ground.config.writer, ground.means[:, 0].max() or 1
     facts = [f"solves {success:.0%} at {usd / dearest:.0%} of the cost" for usd, success in ground.means]
-    return _asking("prompted", ground, ground.writer, facts)
+    if not (config.local and config.calibrate):  # a server names a level, and gives no chances to calibrate
+        return _asking("prompted", ground, ground.writer, facts)
+
+    def ask(messages: list[Message], seed: int) -> Awaitable[Decision]:
+        router = PromptedRouter(ground.writer, ground.levels, ground.baseline, config.view_characters, seed, facts)
+        return router.decide(messages, ())
+
+    decisions = on_openings(ground, ask, CALIBRATION_TASKS, "prompted: training tasks").values()
+    leaning = np.mean([log_chances(list(each.scores.values())) for each in decisions], axis=0)
+    return _asking("prompted", ground, ground.writer, facts, leaning.tolist())
 
 
 def _untrained(ground: Ground) -> Points:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Protocol
 
+import numpy as np
+
 from effort_router.core.config.models import Endpoint, Level
 from effort_router.core.errors import UserError
 from effort_router.core.ledger import Usage, total
@@ -17,6 +19,7 @@ from effort_router.core.seeds import seed_of
 from effort_router.core.wire.api import Reply
 
 TOP_LOGPROBS = 20  # the most that OpenAI and vLLM give by default
+OPTIONS = ["Yes", "No", *"0123456789"]  # all that any role chooses among
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Writer(Protocol):
     async def choose(
         self, prompts: Sequence[Prompt], options: Sequence[str], seed: int
     ) -> tuple[list[list[float]], Usage]:
-        """For each prompt, the probability of each one-word option. All are 0 where the reply names none."""
+        """For each prompt, the probability of each of some `OPTIONS`. All are 0 where the reply names none."""
 
 
 class ServerWriter:
@@ -102,6 +105,11 @@ def top_entropy(logprobs: Sequence[float]) -> float:
     """The entropy of the likeliest tokens, with all the others as one more. It is a lower bound."""
     chances = [math.exp(logprob) for logprob in logprobs]
     return -sum(chance * math.log(chance) for chance in (*chances, 1 - sum(chances)) if chance > 0)
+
+
+def log_chances(chances: Sequence[float]) -> np.ndarray:
+    """Finite even for a server's answer, whose chances are 0 and 1."""
+    return np.log(np.maximum(chances, 1e-9))
 
 
 def first_option(reply: str, options: Sequence[str]) -> str | None:

@@ -20,12 +20,20 @@ class KvCache:
     """One slot for each conversation, which starts from a copy of the longest prefix that any slot holds."""
 
     def __init__(
-        self, config: PretrainedConfig, dtype: torch.dtype, device: torch.device, longest: int, conversations: int
+        self,
+        config: PretrainedConfig,
+        dtype: torch.dtype,
+        device: torch.device,
+        longest: int,
+        conversations: int,
+        cpu_bytes: int = CPU_BYTES,
     ) -> None:
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
-        room = GPU_SHARE * _free_bytes(device) if device.type == "cuda" else CPU_BYTES
-        slots = max(1, min(conversations, int(room / (layers * 2 * longest * heads * width * dtype.itemsize))))
+        room = GPU_SHARE * _free_bytes(device) if device.type == "cuda" else cpu_bytes
+        self.slots = slots = max(
+            1, min(conversations, int(room / (layers * 2 * longest * heads * width * dtype.itemsize)))
+        )
         # The spare place at the end takes the keys of padding tokens.
         self.tensor = torch.empty(layers, 2, slots * longest + 1, heads, width, dtype=dtype, device=device)
         self._longest = longest

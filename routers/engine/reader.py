@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from effort_router.routers.engine.attention import CachedPieces, Piece
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
-from effort_router.routers.engine.kv_cache import KvCache
+from effort_router.routers.engine.kv_cache import CPU_BYTES, KvCache
 from effort_router.routers.engine.last_layer import last_hidden
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.learned.encoder import Ids
@@ -34,6 +34,7 @@ class Reading:
     logits: np.ndarray  # one per reserved token
     token: int | None
     seconds: float  # this reading's share of its batch
+    entropy: float = 0.0  # of the next token, in nats, where one was drawn
 
 
 class Reads(Protocol):
@@ -49,12 +50,19 @@ class Reader:
     """Takes over `model`, and casts it to bfloat16 on a GPU, or where `bfloat16` asks for it."""
 
     def __init__(
-        self, model: RouterModel, device: torch.device, longest: int, conversations: int, bfloat16: bool = False
+        self,
+        model: RouterModel,
+        device: torch.device,
+        longest: int,
+        conversations: int,
+        bfloat16: bool = False,
+        cpu_bytes: int = CPU_BYTES,
     ) -> None:
         fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
         self.model = for_inference(model, device, torch.bfloat16 if fast or bfloat16 else torch.float32)
-        self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations)
-        self._batch_tokens = 8192 if fast else 1024
+        self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations, cpu_bytes)
+        self.sequences = self._cache.slots  # that it can keep at once
+        self.batch_tokens = 8192 if fast else 1024
         self._last_hidden: Callable[[list[Piece]], Tensor] = (
             GraphedPasses(model, self._cache.tensor, longest) if fast else self._plain_pass
         )
@@ -97,15 +105,18 @@ class Reader:
         """Answers as many of the waiting queries as one pass has room for."""
         start = time.perf_counter()
         sequences = [(owner, ids) for (ids, _), (owner, _) in self._waiting.items()]
-        with self._cache.extending(sequences, self._batch_tokens) as pieces:
+        with self._cache.extending(sequences, self.batch_tokens) as pieces:
             hidden = self._last_hidden(pieces)
         queries = list(self._waiting)[: len(pieces)]
         logits = self.model.level_logits(hidden).cpu().numpy().astype(np.float64)
         draws = {index: draw for index, (_, draw) in enumerate(queries) if draw}
-        tokens = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}
+        drawn = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}
         per_token = (time.perf_counter() - start) / sum(len(piece.ids) for piece in pieces)
 
-        readings = [Reading(logits[at], tokens.get(at), per_token * len(x.ids)) for at, x in enumerate(pieces)]
+        readings = []
+        for at, piece in enumerate(pieces):
+            token, entropy = drawn.get(at, (None, 0.0))
+            readings.append(Reading(logits[at], token, per_token * len(piece.ids), entropy))
         for (ids, draw), reading in zip(queries, readings, strict=True):
             if draw is None:
                 self._readings[hash(ids)] = reading
@@ -116,7 +127,8 @@ class Reader:
     def _plain_pass(self, pieces: list[Piece]) -> Tensor:
         return last_hidden(self.model, CachedPieces(pieces, self._cache.tensor))
 
-    def _sample(self, hidden: Tensor, draws: list[Draw]) -> list[int]:
+    def _sample(self, hidden: Tensor, draws: list[Draw]) -> list[tuple[int, float]]:
+        """Each one's token, and the entropy of the distribution at temperature 1."""
         logits = self.model.text_logits(hidden)
         tokens = logits.argmax(-1)
         if any(draw.temperature for draw in draws):
@@ -124,7 +136,8 @@ class Reader:
             running = (logits / temperature.clamp(min=1e-6)).softmax(-1).cumsum(-1)
             sampled = torch.searchsorted(running, quantile * running[:, -1:])
             tokens = torch.where(temperature > 0, sampled, tokens[:, None])[:, 0]
-        return tokens.tolist()
+        entropies = torch.special.entr(logits.softmax(-1)).sum(-1)
+        return list(zip(tokens.tolist(), entropies.tolist(), strict=True))
 
 
 def for_inference(model: RouterModel, device: torch.device, dtype: torch.dtype) -> RouterModel:

@@ -15,6 +15,7 @@ from effort_router.core.ledger import total
 from effort_router.core.messages import Body, Message
 from effort_router.core.progress import map_concurrently
 from effort_router.core.records import Draft
+from effort_router.routers.engine.hardware import best_device
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Reader, Reads
 from effort_router.routers.learned.asks import Ask
@@ -52,7 +53,7 @@ class LearnedRouter(Generic[R]):
         more = len(encode.encode(MORE_CUE) + encode.encode(DECISION_CUE)) + routing.view.observation_tokens
         if routing.drafting:
             more += len(encode.encode(DRAFT_CUE + LENGTH_MARK * MOST_LENGTH_MARKS)) + routing.view.observation_tokens
-        device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(device or best_device())
         reader = Reader(model, device, routing.view.window + max(rationale, more), conversations, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 

@@ -25,7 +25,7 @@ def load_base(
 ) -> tuple[RouterModel, PreTrainedTokenizerBase]:
     """The base model's first layers, with a reserved token for each output."""
     check_base(config)
-    lm, tokenizer = _load(config.base, max(AUTO_DEPTHS) if config.layers == "auto" else config.layers)
+    lm, tokenizer = load_model(config.base, max(AUTO_DEPTHS) if config.layers == "auto" else config.layers)
     *token_ids, zero_token_id = _reserve(lm, tokenizer, [*TARGETS[target].tokens(levels), ZERO_TOKEN])
     model = RouterModel(lm, token_ids, zero_token_id, writes=config.rationale.is_written)
     model.readout.weight.data.zero_()
@@ -48,7 +48,7 @@ def _reserve(lm: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, tokens: li
 
 
 def load_checkpoint(folder: Path, routing: Routing) -> tuple[RouterModel, PreTrainedTokenizerBase]:
-    lm, tokenizer = _load(str(folder), None)
+    lm, tokenizer = load_model(str(folder))
     return RouterModel(lm, routing.token_ids, routing.zero_token_id, writes=routing.rationale.is_written), tokenizer
 
 
@@ -64,7 +64,7 @@ def body_parameters(model: RouterModel) -> int:
     return sum(x.numel() for x in body.parameters()) - body.embed_tokens.weight.numel()
 
 
-def _load(source: str, layers: int | None) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+def load_model(source: str, layers: int | None = None) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     # transformers would list every tensor of the layers that are left out on purpose.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -12,7 +12,7 @@ from effort_router.core.config.evaluation import EomConfig
 from effort_router.core.episode import Decision
 from effort_router.core.ledger import Usage, total
 from effort_router.core.messages import Message
-from effort_router.routers.baselines.writer import Prompt, Writer, glance
+from effort_router.routers.baselines.writer import Prompt, Writer, glance, log_chances
 
 ANSWERS = ["Yes", "No"]
 
@@ -26,6 +26,18 @@ class Agent:
     wealth: float
     bid: float | None = None  # None until a newcomer first wakes
     trace: str = ""  # the last step that it took in a failed episode
+    asked: int = 0  # in training
+    usual: float = 0.0  # the mean of its log-odds of yes, then
+
+    def wakes(self, yes: float, no: float, learns: bool) -> bool:
+        """A small writer says yes to nearly everything, so an agent wakes when it is keener than it usually is."""
+        if not (yes or no):
+            return False
+        keenness = float(log_chances([yes, no]) @ [1, -1])
+        if learns:
+            self.asked += 1
+            self.usual += (keenness - self.usual) / self.asked
+        return yes > no if keenness == self.usual else keenness > self.usual
 
 
 def set_newcomer_bids(awake: Sequence[Agent], config: EomConfig) -> None:
@@ -44,7 +56,7 @@ def auction(awake: Sequence[Agent], config: EomConfig, rng: random.Random) -> Ag
 
 @dataclass
 class EomRouter:
-    """One episode. Only in `training` are newcomers given bids; nothing else about an agent changes here."""
+    """One episode. Only in `training` are newcomers given bids."""
 
     agents: list[Agent]
     config: EomConfig
@@ -53,6 +65,7 @@ class EomRouter:
     view_characters: int
     rng: random.Random
     training: bool = False
+    calibrating: bool = False  # the agents learn how keen they usually are
     winners: list[Agent | None] = field(default_factory=list)
     views: list[str] = field(default_factory=list)
 
@@ -64,7 +77,8 @@ class EomRouter:
             prompts = [Prompt(f"{view}\n\n{agent.wake_prompt}\nShould you act now? Yes or No.") for agent in group]
             answers, usage = await self.writer.choose(prompts, ANSWERS, self.rng.getrandbits(31))
             usages.append(usage)
-            if awake := [agent for agent, (yes, no) in zip(group, answers, strict=True) if yes > no]:
+            answered = zip(group, answers, strict=True)
+            if awake := [agent for agent, (yes, no) in answered if agent.wakes(yes, no, self.calibrating)]:
                 break
         set_newcomer_bids(awake, self.config)
         winner = auction(awake, self.config, self.rng)

@@ -11,10 +11,11 @@ from effort_router.core.episode import Decision
 from effort_router.core.ledger import Usage, total
 from effort_router.core.messages import Message
 from effort_router.core.seeds import seed_of
+from effort_router.routers.baselines.sale.grades import TOP_GRADE, GradeScale
 from effort_router.routers.baselines.sale.memory import Auction, Bid, Embedder, contrasts
 from effort_router.routers.baselines.writer import Prompt, Text, Writer, glance
 
-GRADES = ["0", "1", "2", "3", "4", "5"]
+GRADES = [str(grade) for grade in range(TOP_GRADE + 1)]
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,21 @@ class SaleState:
     prices: dict[str, float]  # each bidder's mean cost of a task
     cost_weight: float  # w_c
     value_weights: list[float]  # w_h, then each juror's w_j
+    scales: dict[str, list[GradeScale]] = field(default_factory=dict)  # by bidder and juror; none leaves grades alone
+    sweep: list[float] = field(default_factory=list)  # values of w_c, from the cheapest routing to the dearest
+
+    def values(self, bid: Bid) -> list[float]:
+        grades = bid.grades
+        if self.scales:
+            grades = [scale(grade) for scale, grade in zip(self.scales[bid.level], grades, strict=True)]
+        return [bid.entropy, *grades]
 
     def cost(self, bid: Bid) -> float:
         return self.cost_weight * self.prices[bid.level] * bid.tokens
 
     def score(self, bid: Bid) -> float:
         """C − V. The lowest wins."""
-        return self.cost(bid) - sum(w * x for w, x in zip(self.value_weights, bid.values, strict=True))
+        return self.cost(bid) - sum(w * x for w, x in zip(self.value_weights, self.values(bid), strict=True))
 
     def winner(self, bids: Sequence[Bid]) -> Bid:
         return min(bids, key=lambda bid: (self.score(bid), self.prices[bid.level]))

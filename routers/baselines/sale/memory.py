@@ -24,10 +24,6 @@ class Bid:
     entropy: float
     grades: list[float]  # each juror's, 0 to 5
 
-    @property
-    def values(self) -> list[float]:
-        return [self.entropy, *self.grades]
-
 
 @dataclass(frozen=True)
 class Auction:
