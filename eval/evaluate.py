@@ -66,7 +66,7 @@ def evaluate(experiment: Experiment) -> None:
     counts: dict[str, int] = {name: len(experiment.playable(name)) for name in experiment.splits}
     notes = suite.notes + stand_in_notes(experiment) + _clipping_notes(routing)
     if not (experiment.config.baseline.level or suite.current_level):
-        notes.append(f"{ground.baseline} is the most successful level. If you run another today, set baseline.level.")
+        notes.append(f"{ground.baseline} did best on the training tasks. If you run another today, set baseline.level.")
     measured = Results(
         format=results.FORMAT,
         suite=suite.name,
@@ -154,7 +154,8 @@ def _point(experiment: Experiment, chosen: Calibrated, pick: Pick) -> OperatingP
     if not (chosen.candidate and pick.is_routed):
         return OperatingPoint(level=experiment.levels[pick.index])
     undrafted = _point(experiment, chosen, pick.undrafted) if pick.undrafted else None
-    return OperatingPoint(chosen.candidate.weights[pick.index], undrafted=undrafted)
+    fallback = None if pick.fallback is None else experiment.levels[pick.fallback]
+    return OperatingPoint(chosen.candidate.weights[pick.index], undrafted=undrafted, fallback=fallback)
 
 
 def _selection(experiment: Experiment, chosen: Calibrated, name: str, baseline: str) -> Selection:

@@ -39,6 +39,7 @@ class Pick:
     usd: float
     loss: float = 0.0
     undrafted: "Pick | None" = None  # of a router that drafts: the pick for a caller that makes no drafts
+    fallback: int | None = None  # of a router's point: the cheapest level that would also do, if not the baseline
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,18 @@ def three_points(fixed: Trials, routed: Trials | None, baseline: int, tolerance:
         estimated += _smoothed(curve)
 
     def cheapest(picks: list[Pick]) -> Pick:
-        return min(picks, key=lambda pick: pick.usd)
+        best = min(picks, key=lambda pick: pick.usd)
+        level = min((pick for pick in picks if not pick.is_routed), key=lambda pick: pick.usd)
+        return replace(best, fallback=level.index) if best.is_routed and level is not stay else best
+
+    def estimated_within(loss: float) -> list[Pick]:
+        return [*proven, *(pick for pick in estimated if pick.loss <= loss)]
 
     safe = cheapest(proven)
-    likely = cheapest([safe, *(pick for pick in estimated if pick.loss <= tolerance)])
-    thrifty = cheapest([likely, *(pick for pick in estimated if pick.loss <= THRIFTY_TOLERANCES * tolerance)])
+    likely = cheapest(estimated_within(tolerance))
+    thrifty = cheapest(estimated_within(THRIFTY_TOLERANCES * tolerance))
     needed = None
-    if likely != safe:
+    if likely.usd < safe.usd:
         trials, its_risk = (routed, routed_risk) if routed and likely.is_routed else (fixed, fixed_risk)
         needed = tasks_needed(trials.losses[:, likely.index], likely.loss, tolerance, its_risk)
     return Picks({"safe": safe, "likely": likely, "thrifty": thrifty}, needed)

@@ -36,6 +36,7 @@ class Loaded:
     levels: list[Level]
     deadline: float
     start: Callable[[], "Session"]
+    fallback: str | None  # for a step that the router does not decide in time; None leaves it at today's level
 
 
 def load(settings: Settings, unless_named: str | None = None) -> Loaded | None:
@@ -62,7 +63,9 @@ def load(settings: Settings, unless_named: str | None = None) -> Loaded | None:
         note(f"This router was trained for {trained_for.pop()}. Try it on {settings.model} with --share first.")
     if not all(level.price for level in levels):
         note("No price is known for the model, so no cost is counted. See --price.")
-    return Loaded(name, routing, levels, deadline, partial(router.start, point, drafts=True))
+    return Loaded(
+        name, routing, levels, deadline, partial(router.start, point, drafts=True), point.level or point.fallback
+    )
 
 
 def _name(folder: Path, point: OperatingPoint) -> str:

@@ -73,6 +73,8 @@ class Steering(Recorder):
 
     def _put_at(self, call: Call, level: str | None) -> None:
         changes = self._changes[call.api]
+        if level is None and call.entry.fallback in ("late", "failed"):
+            level = self._loaded.fallback
         changes.apply(call, level)
         if call.changed and (setback := self._setbacks.expected(kind_of(call))):
             call.entry.fallback = setback

@@ -121,3 +121,10 @@ def test_an_episode_stands_for_a_cost_weight_only_if_it_would_be_the_same(demo_r
 
     options, alike = zip(*asyncio.run(every()), strict=True)
     assert list(alike) == [[one == other for other in options] for one in options] and options[0] != options[-1]
+
+
+def test_a_routers_point_names_the_cheapest_level_that_would_also_do():
+    levels = trials((1, losing(300)), (4, losing(25)), (6, losing(0)), (10, losing(0)))
+    points = three_points(levels, trials((2, losing(28)), (5, losing(0))), 3, 0.01).points
+    assert [(x.is_routed, x.usd, x.fallback) for x in points.values()] == [(True, 5, 2), (True, 5, 2), (True, 2, 1)]
+    assert three_points(LEVELS, trials((5, losing(0))), 1, 0.01).points["safe"].fallback is None

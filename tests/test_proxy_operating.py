@@ -155,3 +155,24 @@ def test_routers_and_logs_change_under_load_and_no_request_is_lost(demo_run, ups
     lines = read_lines(old_log) + read_lines(log)
     assert {reply.status_code for reply in replies} == {200} and len(lines) > len(replies) + 3
     assert not any(line["fallback"] for line in lines) and len({line["router"] for line in lines}) == 2
+
+
+@pytest.mark.parametrize(
+    ("point", "level"),
+    [({"cost_weight": 1}, "high"), ({"cost_weight": 1, "fallback": "medium"}, "medium"), ({"level": "low"}, "low")],
+)
+def test_a_late_step_goes_on_at_a_level_that_keeps_the_promise(demo_run, upstream, tmp_path, monkeypatch, point, level):
+    folder = shutil.copytree(demo_run[0] / "router", tmp_path / "router")
+    saved = json.loads((folder / "routing.json").read_text())
+    (folder / "routing.json").write_text(json.dumps(saved | {"operating_point": point}))
+    answered, decide = threading.Event(), Session.decide
+
+    async def slow(self, messages, cached):
+        answered.wait(30)
+        return await decide(self, messages, cached)
+
+    with proxying(folder, upstream.url, "--deadline", 0.05) as proxy:
+        monkeypatch.setattr(Session, "decide", slow)
+        headers = proxy.post(ASK).headers
+        answered.set()
+    assert (headers["x-effort-fallback"], headers["x-effort-level"]) == ("late", level)

@@ -32,6 +32,7 @@ class OperatingPoint:
     cost_weight: float | None = None
     level: str | None = None
     undrafted: "OperatingPoint | None" = None  # what keeps the same promise for a caller that makes no drafts
+    fallback: str | None = None  # a level below the baseline that keeps it too, for a step that gets no decision
 
 
 @dataclass(frozen=True)
