@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from conftest import cli
 from sklearn.linear_model import Ridge as PlainRidge
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from workload import TINY, save_random_qwen3
 
 from effort_router.core.config.recipes import load_config
 from effort_router.core.config.training import RouterConfig
@@ -82,3 +84,29 @@ def test_the_pooling_layer_is_a_mean_and_survives_in_a_plain_checkpoint(base, tm
         np.testing.assert_allclose(output.last_hidden_state[0, -1], feature, atol=1e-3)
         np.testing.assert_allclose(output.attentions[-1][0, :, -1], 1 / len(row.trunk), atol=1e-6)
     assert len(plain.layers) == 2 and plain.layers[-1].self_attn.o_proj.weight.any()
+
+
+@pytest.mark.parametrize(("telling", "chosen", "read"), [(2, 2, [2, 4]), (4, 4, [2, 4, 8]), (8, 2, [2, 4])])
+def test_more_layers_are_read_and_kept_only_for_a_clear_gain(
+    recorded_file, tmp_path, monkeypatch, telling, chosen, read
+):
+    """From `telling` layers on, the states show which tasks are hard."""
+    save_random_qwen3(tmp_path / "deep", TINY | {"num_hidden_layers": 8})
+    lamp, asked = AutoTokenizer.from_pretrained(tmp_path / "deep").encode(" lamp")[-1], []
+
+    def states(model, rows, depths, *_):
+        asked.extend(depths)
+        hard = torch.tensor([float(lamp in row.trunk) for row in rows])[:, None, None, None]
+        noise = torch.randn(len(rows), len(depths), 1, 64, generator=torch.Generator().manual_seed(0))
+        return noise + 3 * hard * (torch.tensor(depths) >= telling)[:, None, None]
+
+    monkeypatch.setattr("effort_router.training.warm_start.frozen_states", states)
+    arguments = [
+        "recorded",
+        f"env.path={recorded_file}",
+        f"run_dir={tmp_path / 'run'}",
+        f"router.base={tmp_path / 'deep'}",
+    ]
+    for stage in ("collect", "label", "rationales", "sft"):
+        cli(stage, *arguments, "router.pooling=false")
+    assert (AutoConfig.from_pretrained(tmp_path / "run/sft").num_hidden_layers, asked) == (chosen, read)

@@ -1,6 +1,5 @@
 """The frozen model's hidden states at every training decision, at several depths from one pass."""
 
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -47,16 +46,16 @@ def frozen_states(
 
 
 def _read(model: RouterModel, packed: PackedRows, depths: list[int], pooling: bool) -> Tensor:
-    seen: list[Tensor] = []
-    with ExitStack() as hooks:
-        for depth in depths:
-            layer = model.lm.model.layers[depth - 1]
-            hooks.enter_context(layer.register_forward_hook(lambda _, inputs, output: seen.append(output[0].float())))
-        model.hidden(packed)
+    body = model.lm.model
+    states = body.embed_tokens(packed.ids[None])
+    rotation = body.rotary_emb(states, packed.positions[None])
     by_depth = []
-    for states in seen:
-        kinds = [states, _running_mean(packed, states, model.config.rms_norm_eps)] if pooling else [states]
-        by_depth.append(torch.stack([each[packed.decisions] for each in kinds], dim=1))
+    for depth, layer in enumerate(body.layers[: max(depths)], start=1):
+        states = layer(states, position_embeddings=rotation, layout=packed)
+        if depth in depths:
+            own = states[0].float()
+            kinds = [own, _running_mean(packed, own, model.config.rms_norm_eps)] if pooling else [own]
+            by_depth.append(torch.stack([each[packed.decisions] for each in kinds], dim=1))
     return torch.stack(by_depth, dim=1).cpu()
 
 

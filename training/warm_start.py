@@ -31,6 +31,9 @@ from effort_router.training.trainer import in_bfloat16, process_state
 GAIN_PER_LOGIT = 0.1
 # Depths are compared, and drafts with none, at these multiples of the training cost weight.
 COMPARED_AT = (0.25, 0.5, 1, 2)
+# Each layer makes every step wait longer. This is what that is taken to cost, in a step's chance of success.
+WAIT_PER_LAYER = 0.001
+EVERY_MARK = slice(None)
 
 
 @dataclass(frozen=True)
@@ -68,19 +71,24 @@ class WarmStart:
             model.cpu()
             return states
 
-        states = states_of(self._plain, depths)
-        fitted = [self._fit(depth, states[:, at]) for at, depth in enumerate(depths)]
-        self._best = fitted[0]
-        for deeper in fitted[1:]:  # each layer is paid for in waiting too, so it must clearly earn its place
-            if is_clear_gain(self._earned(deeper, router.price) - self._earned(self._best, router.price)):
-                self._best = deeper
+        def fits_at(some: list[int]) -> list[_Depth]:
+            states = states_of(self._plain, some)
+            return [self._fit(depth, states[:, at]) for at, depth in enumerate(some)]
+
+        # The first two depths are read in one pass. Each further one is read only if the one before it has won.
+        self._best, *deeper = fits_at(depths[:2])
+        while deeper and is_clear_gain(self._earned(deeper[0], router.price) - self._earned(self._best, router.price)):
+            self._best = deeper[0]
+            further = depths[depths.index(self._best.layers) + 1 :]
+            deeper = fits_at(further[:1]) if further else []
         keep_layers(model, self._best.layers)
         if routing.drafting:  # drafts are most of the tokens, so they are read at the chosen depth alone
-            with_drafts = states_of(examples, [self._best.layers])
-            self._draft_features = self._features(self._best.pooling, with_drafts[judging_in(examples), 0])
+            states, judging = states_of(examples, [self._best.layers])[:, 0], judging_in(examples)
+            self._best = self._fit(self._best.layers, states, ~judging)
+            self._draft_features = self._features(self._best.pooling, states[judging])
         if self._best.pooling:
             self._best.pooling.append_to(model.lm)
-        if fitted[1:]:
+        if depths[1:]:
             note(f"Of {', '.join(map(str, depths))} layers, held-out tasks chose {self._best.layers} for the router.")
         scales = np.array(routing.scales)
         if routing.predicts.is_priced:
@@ -111,9 +119,10 @@ class WarmStart:
         return DraftFit.of(plain, self._draft_features[: len(folds)], examples, folds, self._routing)
 
     @torch.no_grad()
-    def _fit(self, layers: int, states: Tensor) -> _Depth:
+    def _fit(self, layers: int, states: Tensor, plain: np.ndarray | slice = EVERY_MARK) -> _Depth:
+        """The pooling keeps what varies most over all of `states`, and the read-out is for the `plain` marks."""
         pooling = Pooling.fit(self._model.lm, *states.unbind(1)) if states.shape[1] == 2 else None
-        features = self._features(pooling, states)
+        features = self._features(pooling, states[plain])
         return _Depth(layers, pooling, features, self._readout(features, self._plain)[0])
 
     @torch.no_grad()
@@ -130,7 +139,7 @@ class WarmStart:
         return label_readout(features, examples, self._folds(examples)), None
 
     def _earned(self, depth: _Depth, price: Price | None) -> np.ndarray:
-        """By each held-out task, less the price of reading it. Soft choices keep luck at near ties out of it."""
+        """By each held-out task, less its reading's price and wait. Soft choices keep luck at near ties out of it."""
         routing, objective, examples = self._routing, self._routing.objective, self._plain
         usd = np.concatenate([example.usd for example in examples])
         success = np.concatenate([example.utilities for example in examples]) + objective.cost_weight * usd
@@ -138,11 +147,11 @@ class WarmStart:
         per_token = (price.input if price else routing.price.input * share) / MILLION
         tasks = [each.task_id for each in examples for _ in each.row.marks]
         read = np.array([len(each.row.trunk) / len(each.row.marks) for each in examples for _ in each.row.marks])
-        earned = np.zeros(len(tasks))
+        earned, wait = np.zeros(len(tasks)), WAIT_PER_LAYER * depth.layers * objective.step_weight
         for weight in objective.cost_weight * np.array(COMPARED_AT):
             worth = routing.predicts.worth(depth.readout.held_out, objective, weight, np)
             chances = softmax(worth / routing.predicts.temperature, axis=1)
-            earned += (chances * (success - weight * usd)).sum(1) - weight * per_token * read
+            earned += (chances * (success - weight * usd)).sum(1) - weight * per_token * read - wait
         return by_task(earned, tasks)
 
     def on_every_task(self, cost_range: bool) -> tuple[Routing, CrossFit]:
