@@ -3,8 +3,8 @@
     python benchmarks/bench.py [LOG]
 
 LOG is a file of agent logs, such as τ-bench's airline log; without one the episodes are generated. Both recipes run the
-same serving and training code. A GPU gets Qwen3-1.7B's architecture with random weights. A CPU gets SmolLM2-135M: all
-of it for decisions, and its first layers for the rest.
+same serving and training code. A GPU gets Qwen3-1.7B's architecture with random weights. A CPU gets the first layers
+of SmolLM2-135M. Each ratio is measured in several rounds, on other episodes each time.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import random
 import sys
 import tempfile
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import decisions
@@ -22,29 +23,34 @@ from workload import QWEN3_1_7B, RATIONALE_TOKENS, generated_episodes, recipe_co
 
 from effort_router.core.errors import exit_on_user_error
 from effort_router.core.files import write_json
-from effort_router.core.progress import note
+from effort_router.core.records import Trajectory
+from effort_router.core.text import Table, markdown
 from effort_router.envs.data.logs.reader import read_logs
 
 GPU = torch.cuda.is_available()
 OUT = Path("runs/bench.json")
 RECIPES = {"ours": "qwen3", "paper": "paper"}
-DECISIONS, SFT_EPISODES, GRPO_TASKS, GROUP = (40, 40, 2, 16) if GPU else (16, 4, 1, 3)
-CPU_TRAINING_LAYERS = 6
+DECISIONS, SFT_EPISODES, GRPO_TASKS, GROUP = (16, 16, 2, 16) if GPU else (16, 4, 1, 3)  # of one round
+ROUNDS, CPU_LAYERS = 3, 4
 
 
-async def decision_figures(base: str, shallow: list[str], episodes: list[Any]) -> dict[str, Any]:
-    figures: dict[str, Any] = {}
+def one_round(settings: list[str], episodes: list[Trajectory]) -> dict[str, dict[str, float]]:
+    figures = {}
     for name, recipe in RECIPES.items():
-        note(f"Decisions: {name}")
-        figures[name] = await decisions.latency(decisions.build(recipe, base), episodes)
-    figures["ours_glancing"] = await decisions.latency(decisions.build("qwen3", base, reads_on=False), episodes)
-    figures["late_over_early"] = await decisions.late_over_early(decisions.build("qwen3", base, *shallow))
-    figures["score_error"] = await decisions.score_error(decisions.build("qwen3", base))
+        decided = asyncio.run(decisions.latency(decisions.build(recipe, *settings), episodes))
+        trained = training_speed(recipe, settings, episodes[:SFT_EPISODES], GRPO_TASKS, GROUP)
+        figures[name] = {"decision": 1000 / decided["ms"], **decided, **trained}
+    return figures
+
+
+async def ours_alone(settings: list[str]) -> dict[str, float]:
+    figures = {"late_over_early": await decisions.late_over_early(decisions.build("qwen3", *settings))}
+    figures["score_error"] = await decisions.score_error(decisions.build("qwen3", *settings))
     if GPU:
-        ours = decisions.build("qwen3", base, *decisions.UNCLIPPED)
+        ours = decisions.build("qwen3", *settings, *decisions.UNCLIPPED)
         figures["unclipped_ms"] = await decisions.unclipped_latency(ours, 30)
         figures["unclipped_a_second_at_64"] = await decisions.throughput(ours, 64)
-        figures["unclipped_paper_ms"] = await decisions.unclipped_latency(decisions.build("paper", base), 5)
+        figures["unclipped_paper_ms"] = await decisions.unclipped_latency(decisions.build("paper", *settings), 5)
     return figures
 
 
@@ -53,29 +59,33 @@ def measure(model: str, log: str | None) -> dict[str, Any]:
         list({each.task_id: each for each in read_logs([log]).trajectories}.values()) if log else generated_episodes(50)
     )
     random.Random(0).shuffle(episodes)
-    base, shallow = f"router.base={model}", [] if GPU else [f"router.layers={CPU_TRAINING_LAYERS}"]
-    decided = asyncio.run(decision_figures(base, shallow, episodes[:DECISIONS]))
-    trained = {
-        name: training_speed(recipe, [base, *shallow], episodes[:SFT_EPISODES], GRPO_TASKS, GROUP)
-        for name, recipe in RECIPES.items()
-    }
-    lazy = {rule: lazy_share(rule) for rule in ("majority", "unanimous")}
+    settings = [f"router.base={model}", *([] if GPU else [f"router.layers={CPU_LAYERS}"])]
     return {
-        "decision": decided["paper"]["ms"] / decided["ours"]["ms"],
-        **{stage: trained["ours"][stage] / trained["paper"][stage] for stage in ("sft", "grpo")},
-        "labelling": 1 / lazy["majority"]["paper_mix"],
-        "details": {
-            "device": torch.cuda.get_device_name() if GPU else f"CPU, {torch.get_num_threads()} threads",
-            "model": "Qwen3-1.7B's architecture, random weights" if GPU else model,
-            "training_layers": QWEN3_1_7B["num_hidden_layers"] if GPU else CPU_TRAINING_LAYERS,
-            "episodes": Path(log).name if log else "generated",
-            "rationale_tokens": RATIONALE_TOKENS,
-            "views": {name: recipe_config(recipe).router.view for name, recipe in RECIPES.items()},
-            "decisions": decided,
-            "training": trained,
-            "simulated_labelling": lazy,
-        },
+        "device": torch.cuda.get_device_name() if GPU else f"CPU, {torch.get_num_threads()} threads",
+        "model": "Qwen3-1.7B's architecture, random weights" if GPU else f"{CPU_LAYERS} layers of {model}",
+        "episodes": Path(log).name if log else "generated",
+        "views": {name: recipe_config(recipe).router.view for name, recipe in RECIPES.items()},
+        "rounds": [one_round(settings, episodes[number::ROUNDS][:DECISIONS]) for number in range(ROUNDS)],
+        "ours_alone": asyncio.run(ours_alone(settings)),
+        "simulated_labelling": {rule: lazy_share(rule) for rule in ("majority", "unanimous")},
     }
+
+
+def table_of(rounds: list[dict[str, dict[str, float]]]) -> Table:
+    def side(name: str, figure: str, work: str) -> str:
+        means = {key: fmean(each[name][key] for each in rounds) for key in rounds[0][name]}
+        return f"{means[figure]:.2f}, {work.format(**means)}"
+
+    rows = []
+    for title, figure, work in (
+        ("Decisions", "decision", "{new_tokens:.0f} new tokens, {written_tokens:.0f} of them written"),
+        ("SFT decisions", "sft", "{sft_tokens:.0f} tokens each"),
+        ("GRPO episodes", "grpo", "{grpo_tokens:,.0f} tokens each"),
+    ):
+        ratios = [each["ours"][figure] / each["paper"][figure] for each in rounds]
+        ratio = f"{fmean(ratios):.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
+        rows.append([title, side("ours", figure, work), side("paper", figure, work), ratio])
+    return Table("Speed, with the work that each side does", ["A second", "Ours", "paper", "Ratio (range)"], rows)
 
 
 if __name__ == "__main__":
@@ -85,6 +95,6 @@ if __name__ == "__main__":
         figures = measure(folder if GPU else "HuggingFaceTB/SmolLM2-135M-Instruct", next(iter(sys.argv[1:]), None))
     OUT.parent.mkdir(exist_ok=True)
     write_json(OUT, figures)
-    for name in ("decision", "sft", "grpo", "labelling"):
-        print(f"{name:<10}{figures[name]:>6.1f}x")
-    print(f"Labelling is on the simulated backbone. {OUT} has the details.")
+    print(markdown(table_of(figures["rounds"])))
+    print(f"The paper's rationales are forced to {RATIONALE_TOKENS} tokens, and only its GRPO makes a KL pass.")
+    print(f"Ours reads on wherever it can, and its SFT includes the warm start. {OUT} has the details.")

@@ -61,7 +61,7 @@ async def play(session: Session, messages: list[Message], first: int = 0) -> lis
 
 async def latency(router: LearnedRouter, episodes: Sequence[Trajectory]) -> dict[str, float]:
     """Means over one random step of each episode, with the step before it in the KV cache."""
-    rng, times, tokens = random.Random(0), [], []
+    rng, times, tokens, written = random.Random(0), [], [], []
     await timed(router.start(), conversation(-1, 1))
     for episode in episodes:
         positions = action_positions(episode.messages)
@@ -73,7 +73,8 @@ async def latency(router: LearnedRouter, episodes: Sequence[Trajectory]) -> dict
         times.append(await timed(session, episode.messages[: positions[step]]))
         last = session.choices[-1]
         tokens.append(len(last.ids) - common_prefix(before, last.ids) + (len(last.branch.ids) if last.branch else 0))
-    return {"ms": fmean(times), "new_tokens": fmean(tokens), "decisions": len(times)}
+        written.append(len(last.branch.text) if last.branch else 0)
+    return {"ms": fmean(times), "new_tokens": fmean(tokens), "written_tokens": fmean(written), "decisions": len(times)}
 
 
 async def unclipped_latency(router: LearnedRouter, repeats: int) -> float:

@@ -7,8 +7,11 @@ import gc
 import itertools
 import random
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 from unittest import mock
 
 import torch
@@ -26,6 +29,8 @@ from effort_router.envs.suite import rules_of
 from effort_router.experiment.experiment import Experiment, open_experiment
 from effort_router.routers.engine.rows import Branch
 from effort_router.routers.learned.session import Session
+from effort_router.training.trainer import MicroBatches
+from effort_router.training.warm_start import WarmStart
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,37 @@ class Finished(Branch):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "close", ())
+
+
+@dataclass
+class Work:
+    tokens: int = 0
+    warm_start_seconds: float = 0
+
+
+@contextmanager
+def metered() -> Iterator[Work]:
+    """Counts tokens in the warm start and in optimiser steps, which hold the rollouts and the KL pass."""
+    work = Work()
+
+    def counting(method: Callable[..., Any], is_warm_start: bool) -> Callable[..., Any]:
+        def count(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+            work.tokens += inputs[0].numel() if isinstance(module, torch.nn.Embedding) else 0
+
+        def counted(*arguments: Any, **named: Any) -> Any:
+            start = time.perf_counter()
+            with torch.nn.modules.module.register_module_forward_pre_hook(count):
+                result = method(*arguments, **named)
+            work.warm_start_seconds += is_warm_start * (time.perf_counter() - start)
+            return result
+
+        return counted
+
+    timed = [(WarmStart, "__init__"), (WarmStart, "on_every_task"), (WarmStart, "on_first")]
+    with ExitStack() as patches:
+        for owner, name in [*timed, (MicroBatches, "training_step")]:
+            patches.enter_context(mock.patch.object(owner, name, counting(getattr(owner, name), owner is WarmStart)))
+        yield work
 
 
 def _write_labels(experiment: Experiment, episodes: Sequence[Trajectory]) -> None:
@@ -62,7 +98,10 @@ def _write_labels(experiment: Experiment, episodes: Sequence[Trajectory]) -> Non
 def training_speed(
     recipe: str, settings: Sequence[str], episodes: Sequence[Trajectory], tasks: int, group: int
 ) -> dict[str, float]:
-    """SFT is timed on its second pass. GRPO makes one step, of `tasks` episodes with `group` rollouts each."""
+    """SFT makes one pass, with its warm start. GRPO makes one step, of `tasks` episodes with `group` rollouts each.
+
+    Loading and saving are not timed. `…_tokens` is what went through a network, for each decision or episode.
+    """
     grpo = {
         "rollouts": "replay",
         "task_filter": "null",
@@ -86,7 +125,13 @@ def training_speed(
 
     with tempfile.TemporaryDirectory() as folder:
         config = recipe_config(
-            recipe, *settings, f"run_dir={folder}", "sft.epochs=2", *(f"grpo.{k}={v}" for k, v in grpo.items())
+            recipe,
+            *settings,
+            f"run_dir={folder}",
+            "sft.epochs=1",
+            "sft.batch_size=1",
+            "router.cost_range=false",
+            *(f"grpo.{k}={v}" for k, v in grpo.items()),
         )
         listed = tasks_of(list(episodes))
         suite = LoggedSuite(
@@ -104,11 +149,13 @@ def training_speed(
                     mock.patch("effort_router.routers.learned.session.Branch", Finished),
                     mock.patch.object(Session, "__init__", full_length),
                     mock.patch.object(Experiment, "replay", apart),
+                    metered() as work,
                 ):
                     run_stage(experiment, stage)
                 steps = read_jsonl(experiment.dir.metrics[stage], dict)
-                steps = steps[len(steps) // 2 :]
-                figures[stage] = sum(step["items"] for step in steps) / sum(step["seconds"] for step in steps)
+                items = sum(step["items"] for step in steps)
+                figures[stage] = items / (work.warm_start_seconds + sum(step["seconds"] for step in steps))
+                figures[f"{stage}_tokens"] = work.tokens / items
                 if torch.cuda.is_available():
                     figures[f"{stage}_peak_gib"] = torch.cuda.max_memory_reserved() / 2**30
     return figures

@@ -29,7 +29,8 @@ def check_previous(experiment: Experiment) -> None:
 def compare_with_previous(experiment: Experiment, test: Outcomes, selections: dict[str, Selection]) -> Previous | None:
     if not (source := experiment.config.eval.previous):
         return None
-    router, seen = load_router(source), seen_test_tasks(experiment, find_checkpoint(source)[0])
+    folder = find_checkpoint(source)[0]
+    router, seen = load_router(folder), seen_test_tasks(experiment, folder)
     points = router.routing.points or {POINTS[0]: router.routing.operating_point}
 
     def at(point: OperatingPoint) -> Start:
@@ -42,12 +43,11 @@ def compare_with_previous(experiment: Experiment, test: Outcomes, selections: di
 
     played = {name: plays_at(name, point) for name, point in points.items()}
     # Every policy is in each comparison, so that a crash leaves the same trial out of them all.
-    everything = replace(test, plays=test.plays | {"previous": list(played.values())}).without(seen)
-    tasks = len(everything.task_ids)
+    everyone = test.plays | {"previous": list(played.values())}
+    tasks = len(replace(test, plays=everyone).without(seen).task_ids)
 
     def compared(name: str, policy: Plays, against: Plays) -> Deployment:
-        plays = test.plays | {"previous": list(played.values()), name: [policy], BASELINE: [against]}
-        outcomes = replace(test, plays=plays).without(seen)
+        outcomes = replace(test, plays=everyone | {name: [policy], BASELINE: [against]}).without(seen)
         return measure_point(outcomes, name, selections[name], experiment.config, experiment.suite.calls_backbone)
 
     rows = {}

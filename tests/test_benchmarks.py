@@ -21,4 +21,4 @@ def test_both_recipes_are_timed_on_the_same_decisions(base, recipe):
         assert asyncio.run(decisions.score_error(router)) < 0.05
     short = [type(each)(each.task_id, True, each.messages[:5]) for each in episodes]
     speeds = training_speed(recipe, [f"router.base={base}"], short, tasks=1, group=2)
-    assert speeds["sft"] > 0 and speeds["grpo"] > 0
+    assert all(speeds[name] > 0 for name in ("sft", "grpo", "sft_tokens", "grpo_tokens"))

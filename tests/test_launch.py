@@ -1,4 +1,4 @@
-"""Training in real processes: two at once, sharded, and killed."""
+"""Training in real processes: on two machines, sharded, and killed."""
 
 import importlib.util
 import os
@@ -54,26 +54,40 @@ def again(alone, tmp_path):
     return tmp_path / "run", [*alone[1], f"run_dir={tmp_path / 'run'}"]
 
 
-def launch(config, stage, arguments, folder):
+def launch(config, machines, stage, arguments, folder):
+    """Two processes. Each machine is a launcher of its own, and they meet on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     file = resources.files("effort_router.configs") / "accelerate" / f"{config}.yaml"
-    command = [sys.executable, "-m", "accelerate.commands.launch", f"--config_file={file}"]
-    command += ["--main_process_ip=127.0.0.1", f"--main_process_port={port}", "-m", f"effort_router.training.{stage}"]
-    subprocess.run(
-        [*command, *arguments], check=True, timeout=600, cwd=folder, env=os.environ | {"DS_ACCELERATOR": "cpu"}
-    )
+    command = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        f"--config_file={file}",
+        f"--num_machines={machines}",
+    ]
+    command += ["--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
+    module, environment = ["-m", f"effort_router.training.{stage}", *arguments], os.environ | {"DS_ACCELERATOR": "cpu"}
+    launchers = [
+        subprocess.Popen([*command, f"--machine_rank={rank}", *module], cwd=folder, env=environment)
+        for rank in range(machines)
+    ]
+    try:
+        assert [each.wait(600) for each in launchers] == [0] * machines
+    finally:
+        for each in launchers:
+            each.terminate()
 
 
 def same_weights(one, other, **tolerance):
     torch.testing.assert_close(*(load_file(folder / "model.safetensors") for folder in (one, other)), **tolerance)
 
 
-@pytest.mark.parametrize("config", ["ddp", pytest.param("zero3", marks=needs_deepspeed)])
-def test_two_processes_train_the_same_router_as_one(alone, again, config):
+@pytest.mark.parametrize(("config", "machines"), [("ddp", 2), pytest.param("zero3", 1, marks=needs_deepspeed)])
+def test_two_processes_train_the_same_router_as_one(alone, again, config, machines):
     folder, arguments = again
     for stage in ("sft", "grpo"):
-        launch(config, stage, arguments, folder.parent)
+        launch(config, machines, stage, arguments, folder.parent)
         one, two = (read_lines(each / f"{stage}_metrics.jsonl") for each in (alone[0], folder))
         assert len(two) == len(one) and two[0]["items"] == one[0]["items"]
         assert two[0]["grad_norm"] == pytest.approx(one[0]["grad_norm"], rel=1e-2)
