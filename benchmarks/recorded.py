@@ -33,7 +33,7 @@ def row(name: str, by_seed: list[list[float]]) -> list[str]:
     lift, tfidf, *points = zip(*by_seed, strict=True)
     cells = [f"{100 * fmean(lift):+z.1f}", f"{100 * fmean(tfidf):+z.1f}"]
     for savings, losses in zip(points[::2], points[1::2], strict=True):
-        cells.append(f"{fmean(savings):z.1%} ({min(savings):z.0%} to {max(savings):z.0%}), {100 * fmean(losses):z.1f}")
+        cells.append(f"{fmean(savings):z.1%} ({min(savings):z.1%} to {max(savings):z.1%}), {100 * fmean(losses):z.1f}")
     return [name, *cells]
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-LOUDNESS = 8  # of the mean, against the last token's own state that it is added to
+LOUDNESS = 5  # of the mean, against the last token's own state that it is added to
 
 
 @dataclass(frozen=True)
