@@ -9,7 +9,7 @@ import typer
 
 from effort_router.cli import abtest, pipeline
 from effort_router.core.errors import exit_on_user_error
-from effort_router.core.threads import wait_without_spinning
+from effort_router.core.numerics import configure_numerics
 
 app = typer.Typer(
     help="Train a small model to choose an LLM agent's reasoning effort at each step.",
@@ -44,7 +44,7 @@ def _print_version(asked: bool) -> None:
 def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    wait_without_spinning()
+    configure_numerics()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from effort_router.core.threads import wait_without_spinning
+from effort_router.core.numerics import configure_numerics
 
 if TYPE_CHECKING:
     from effort_router.routers.learned.router import LearnedRouter
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "LearnedRouter":
     """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one."""
-    wait_without_spinning()
+    configure_numerics()
     from effort_router.routers.learned.sources import find_checkpoint
 
     folder, routing = find_checkpoint(path_or_hub_id)
