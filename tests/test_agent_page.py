@@ -101,7 +101,7 @@ def test_from_no_logs_to_an_adopted_and_retrained_router(small, tmp_path, monkey
                 case _:
                     assert words[0] == "export"
 
-    assert "Today, always-high costs" in printed["run_dir=runs/january"]
+    assert re.search(r"Today, always-high costs .*", PAGE)[0][-50:] in printed["run_dir=runs/january"]
     assert [printed[log]["decision"] for log in ("shadow.jsonl", "trial.jsonl")] == ["continue", "adopt"]
     assert "likely: new against earlier" in printed["run_dir=runs/february"] and Path("trial.html").exists()
 

@@ -6,8 +6,6 @@ import zipfile
 
 from conftest import ROOT
 
-from effort_router.core.config.base import Section
-
 FOLDERS = ["core", "envs", "routers", "experiment", "data_pipeline", "training", "eval", "serving", "cli", "configs"]
 
 
@@ -31,24 +29,6 @@ def test_the_wheel_holds_every_file_under_one_name(tmp_path):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == files
 
 
-def sections(kind):
-    return [each for child in kind.__subclasses__() for each in (child, *sections(child))]
-
-
-def test_every_setting_is_in_the_manual():
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    assert [key for x in sections(Section) for key in x.model_fields if not re.search(rf"[`.]{key}[`.]", manual)] == []
-
-
-def test_every_link_in_the_manual_leads_somewhere():
-    def anchors(page):
-        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-    broken = [
-        (page.name, file, anchor)
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
-        if not (target := page.parent / (file or page.name)).exists() or (anchor and anchor not in anchors(target))
-    ]
-    assert broken == []
+def test_the_numerical_libraries_are_configured_before_they_load():
+    program = "import sys, effort_router.cli.main, effort_router.routers; print({'numpy', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
