@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from effort_router.core.records import Split
+from effort_router.core.splits import FEWEST_TEST_TASKS
 from effort_router.eval.candidates import Candidate
 from effort_router.eval.head_to_head import Plays
 from effort_router.eval.measure import lift_gain
@@ -33,7 +34,8 @@ def select(
     if not candidates:
         return _calibrate(experiment, None, fixed, RISK)
     first = leader = candidates[0]
-    for candidate in candidates[1:]:
+    is_enough = len(set(validation.clusters)) >= FEWEST_TEST_TASKS  # on fewer, an interval says nothing
+    for candidate in candidates[1:] if is_enough else ():
         if lift_gain(validation, candidate.name, leader.name, experiment.config).low > 0:
             leader = candidate
     if leader is first:

@@ -114,4 +114,5 @@ SaleConfig:
 EomConfig: {episodes: 200, attempts: 1, wealth: 0.5, base_bid: 0.1, epsilon: 0.05, rent: 0.02, rent_every: 1, signed_outcome: false,
   min_agents: 6, max_agents: 18, exploit_chance: 0.3333333333333333, explore_chance: 0.3333333333333333, birth_every: 2,
   periodic_exploit_chance: 0.5, prompt_tokens: 60, guide: false, auction: true, exploit: true, explore: true}
-WriterConfig: {server: null, local: null, price: null, temperature: 0.7, batch_tokens: 2048, view_characters: 4000}
+WriterConfig: {server: null, local: null, price: null, temperature: 0.7, batch_tokens: 2048, view_characters: 4000,
+  calibrate: true}

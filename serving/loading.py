@@ -63,9 +63,8 @@ def load(settings: Settings, unless_named: str | None = None) -> Loaded | None:
         note(f"This router was trained for {trained_for.pop()}. Try it on {settings.model} with --share first.")
     if not all(level.price for level in levels):
         note("No price is known for the model, so no cost is counted. See --price.")
-    return Loaded(
-        name, routing, levels, deadline, partial(router.start, point, drafts=True), point.level or point.fallback
-    )
+    fallback = None if point.level == routing.baseline else point.level or point.fallback
+    return Loaded(name, routing, levels, deadline, partial(router.start, point, drafts=True), fallback)
 
 
 def _name(folder: Path, point: OperatingPoint) -> str:

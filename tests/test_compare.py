@@ -29,7 +29,7 @@ from effort_router.eval.outcomes import Outcomes, read_outcomes
 from effort_router.eval.report.export import as_csv
 from effort_router.eval.report.formats import Interval
 from effort_router.eval.report.tables import all_tables
-from effort_router.eval.report.verdict import advice, points_table, verdict
+from effort_router.eval.report.verdict import advice, commands, points_table, verdict
 from effort_router.eval.results import Results
 from effort_router.eval.statistics import COST, SUCCESS, Estimate
 from effort_router.experiment.experiment import open_experiment
@@ -190,6 +190,15 @@ def test_a_router_is_recommended_unless_test_tasks_contradict_it(rule_results, l
     figures = {name: Estimate(x, x - 0.05, x + 0.05) for name, x in {"loss": loss, "saving": saving}.items()}
     chosen = replace(rule_results.deployment, router="warm", level=None, **figures)
     assert advice(replace(rule_results, deployment=chosen))[0].startswith(opening)
+
+
+@pytest.mark.parametrize(("loss", "is_offered"), [(0.04, True), (0.2, False)])
+def test_likely_is_not_offered_for_a_trial_when_test_tasks_contradict_it(rule_results, loss, is_offered):
+    figures = {"loss": Estimate(loss, loss - 0.05, loss + 0.05), "saving": Estimate(0.4, 0.3, 0.5)}
+    bold = replace(rule_results.deployment, router="warm", level=None, **figures)
+    points = rule_results.points | {"likely": bold, "thrifty": bold}
+    results = replace(rule_results, points=points, bill=replace(rule_results.bill, serve="serve"))
+    assert bool(commands(results)) == is_offered == ("Do not use `likely`" not in "".join(advice(results)))
 
 
 def test_the_verdict_gives_a_months_dollars_and_when_the_run_is_paid_back(tmp_path):

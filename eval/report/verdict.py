@@ -116,9 +116,10 @@ def _tolerated(results: Results, times: int = 1) -> str:
     return f"at most {100 * times * results.deployment.tolerance:g} in 100 {_unit(results)}"
 
 
-def _contradicted(point: Deployment) -> bool:
+def _contradicted(point: Deployment, name: str = "safe") -> bool:
     """Test tasks are fewer than those that chose the point, so only a clear failure overrules it."""
-    return point.saving.high <= 0 or (point.loss.low if point.loss else -point.success_change.high) > point.tolerance
+    allowed = point.tolerance * (THRIFTY_TOLERANCES if name == "thrifty" else 1)
+    return point.saving.high <= 0 or (point.loss.low if point.loss else -point.success_change.high) > allowed
 
 
 def _safe(results: Results) -> list[str]:
@@ -136,18 +137,24 @@ def _safe(results: Results) -> list[str]:
     ]
 
 
-def _worth_testing(results: Results) -> str | None:
-    """The most careful point that is cheaper than what is proven."""
+def _bolder(results: Results) -> list[str]:
+    """The points that are cheaper than what is proven, the most careful first."""
 
     def policy(chosen: Deployment) -> tuple[str | None, float | None]:
         return chosen.level, chosen.point.cost_weight if chosen.point else None
 
-    return next((name for name, each in results.points.items() if policy(each) != policy(results.deployment)), None)
+    return [name for name, each in results.points.items() if policy(each) != policy(results.deployment)]
+
+
+def _worth_testing(results: Results) -> str | None:
+    return next((name for name in _bolder(results)[:1] if not _contradicted(results.points[name], name)), None)
 
 
 def _unproven(results: Results) -> list[str]:
-    if not (name := _worth_testing(results)):
+    if not (bolder := _bolder(results)):
         return []
+    if not (name := _worth_testing(results)):
+        return [f"Do not use `{bolder[0]}`: the test tasks clearly do not bear out its estimate."]
     lines = [
         f"`likely` is estimated to lose {_tolerated(results)}, and `thrifty` "
         f"{_tolerated(results, THRIFTY_TOLERANCES)}. Neither estimate is a promise."
@@ -180,7 +187,7 @@ def _payback(results: Results) -> list[str]:
     if bill.doubtful_usd:
         spent += f", and up to ${dollars(bill.doubtful_usd)} more may have been billed"
     for name, point in ({} if results.too_few else results.points).items():
-        if (saved := point.baseline_summary.usd - point.summary.usd) > 0:
+        if (saved := point.baseline_summary.usd - point.summary.usd) > 0 and not _contradicted(point, name):
             tasks = math.ceil(bill.spent_usd / saved)
             days = DAYS_A_MONTH * tasks / bill.tasks_per_month
             when = f"{math.ceil(days):,} days" if days > 1 else "a day at most"
