@@ -4,6 +4,7 @@ The router's own reader runs it, so prompts that wait together share a batch, an
 """
 
 import asyncio
+import os
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -30,7 +31,9 @@ T = TypeVar("T")
 
 PLACE = "<<prompt>>"
 ROLE_TOKENS = 600  # of room for what a role says around the view, and for the reply
-SEQUENCES, CACHE_BYTES = 96, 12 * 2**30  # memory is taken only as far as prompts fill their room
+SEQUENCES = 96
+# Half of the memory is set aside, and is taken only as far as prompts fill their room.
+CACHE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 REMEMBERED_REPLIES = 10_000  # a curve's points ask for many of the same
 
 

@@ -31,9 +31,8 @@ class KvCache:
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
         room = GPU_SHARE * _free_bytes(device) if device.type == "cuda" else cpu_bytes
-        self.slots = slots = max(
-            1, min(conversations, int(room / (layers * 2 * longest * heads * width * dtype.itemsize)))
-        )
+        slot_bytes = layers * 2 * longest * heads * width * dtype.itemsize
+        self.slots = slots = max(1, min(conversations, int(room / slot_bytes)))
         # The spare place at the end takes the keys of padding tokens.
         self.tensor = torch.empty(layers, 2, slots * longest + 1, heads, width, dtype=dtype, device=device)
         self._longest = longest
