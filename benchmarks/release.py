@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +73,7 @@ class Version:
         command = [sys.executable, "-c", TIMING.format(setup=setup), model]
         return float(subprocess.check_output(command, input=histories, env=self.environment, cwd=self.folder))
 
-    def through_proxy(self, url: str, conversations: list[Messages]) -> dict[str, float]:
+    def through_proxy(self, url: str, conversations: list[Messages], drafts: bool) -> dict[str, float]:
         routing = json.loads((self.folder / "logs/router/routing.json").read_text())
         weight = str(routing["objective"]["cost_weight"])
         options = ["--upstream", url, "--model", MODEL, "--port", "0", "--cost-weight", weight]
@@ -80,20 +81,20 @@ class Version:
         with subprocess.Popen(command, env=self.environment, stderr=subprocess.PIPE, text=True) as proxy:
             try:
                 address = next(line for line in proxy.stderr or [] if "/v1 for " in line).split()[-3]
-                return asyncio.run(_all_at_once(address, conversations))
+                return asyncio.run(_all_at_once(address, conversations, drafts))
             finally:
                 proxy.kill()
 
 
-async def _all_at_once(url: str, conversations: list[Messages]) -> dict[str, float]:
-    """A request that fell back was not decided, so it does not count."""
+async def _all_at_once(url: str, conversations: list[Messages], drafts: bool) -> dict[str, float]:
+    """A request is one decision, however many drafts it took. One that fell back was not decided, and is none."""
     fell_back = []
 
     async def converse(client: aiohttp.ClientSession, messages: Messages) -> None:
         for at in steps_of(messages):
-            async with client.post(
-                f"{url}/chat/completions", json={"model": MODEL, "messages": messages[:at]}
-            ) as reply:
+            body = {"model": MODEL, "messages": messages[:at]}
+            headers = {} if drafts else {"Idempotency-Key": str(uuid.uuid4())}  # such a request is never drafted
+            async with client.post(f"{url}/chat/completions", json=body, headers=headers) as reply:
                 reply.raise_for_status()
                 fell_back.append("x-effort-fallback" in reply.headers)
 
@@ -138,7 +139,9 @@ def measure(folder: Path, log: Path, recorded: Path, parts: list[str]) -> None:
             times = {name: version.step_ms(ROUTING, "logs", distinct) for name, version in versions.items()}
             report("decision_ms", times | {"embedding": versions["now"].step_ms(EMBEDDING, EMBEDDER, distinct)})
         for count in (64, 128) if "proxy" in parts else ():
-            report(f"proxy_{count}", {name: each.through_proxy(url, unseen[:count]) for name, each in versions.items()})
+            rates = {name: each.through_proxy(url, unseen[:count], drafts=False) for name, each in versions.items()}
+            rates["now, with drafts"] = versions["now"].through_proxy(url, unseen[:count], drafts=True)
+            report(f"proxy_{count}", rates)
     if "recorded" in parts:
         report("recorded_seconds", {name: x.run("recorded", f"env.path={recorded}") for name, x in versions.items()})
 

@@ -8,9 +8,9 @@ SETTINGS = {
     "OMP_WAIT_POLICY": "PASSIVE",
     "OPENBLAS_THREAD_TIMEOUT": "4",  # its shortest
     # On a CPU with bfloat16, torch keeps a compiled kernel for each of the last 1,024 shapes, in each of two caches.
-    # Our batches seldom have the same shape twice, so those only take up memory.
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
-    "LRU_CACHE_CAPACITY": "64",
+    # Decisions need few shapes, and training seldom has the same one twice, so the rest only take up memory.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128",
+    "LRU_CACHE_CAPACITY": "128",
 }
 
 

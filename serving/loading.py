@@ -81,8 +81,6 @@ def _in_process(folder: Path, routing: Routing) -> "LearnedRouter[Any]":
     from effort_router.routers.learned.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
-    for parameter in model.parameters():  # they are mapped from the file, which a new checkpoint may be copied over
-        parameter.data = parameter.data.clone()
     return LearnedRouter.in_process(model, tokenizer, routing, conversations=CONVERSATIONS)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ import torch
 
 from effort_router.core.config.training import RouterConfig
 from effort_router.routers.engine.attention import PackedRows
+from effort_router.routers.engine.cores import map_on_cores
 from effort_router.routers.engine.reader import Draw, Reader
 from effort_router.routers.engine.rows import Branch, Mark, Row
+from effort_router.routers.engine.tiles import attend_in_tiles
 from effort_router.routers.learned.weights import load_base
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -26,6 +29,15 @@ def models(base):
     plain = copy.deepcopy(model)
     plain.lm.set_attn_implementation("eager")
     return model, plain
+
+
+@pytest.fixture(params=[1, 3])
+def cores(request, monkeypatch):
+    monkeypatch.setattr("effort_router.routers.engine.last_layer.TOKENS_FOR_A_CORE", 1)
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(before)
 
 
 def tokens(rng, count):
@@ -75,10 +87,11 @@ def test_one_pass_gives_the_step_by_step_outputs_and_gradients(models, decides, 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("slots", [1, 3, 16])
+@pytest.mark.parametrize("bfloat16", [False, True])
 @torch.no_grad()
-def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(models, slots, device):
+def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(models, slots, device, bfloat16, cores):
     model, plain = models
-    reader = Reader(model, torch.device(device), longest=200, conversations=slots)
+    reader = Reader(model, torch.device(device), longest=200, conversations=slots, bfloat16=bfloat16)
     shared = tokens(random.Random(0), 20)
 
     async def converse(seed):
@@ -94,7 +107,33 @@ def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(mode
     for readings in asyncio.run(everyone()):
         for ids, logits in readings:
             wanted = plain.readout(plain_hidden(plain, ids)[-1]).numpy()
-            np.testing.assert_allclose(logits, wanted, atol=1e-4 if device == "cpu" else 0.04)
+            np.testing.assert_allclose(logits, wanted, atol=1e-4 if device == "cpu" and not bfloat16 else 0.04)
+
+
+@pytest.mark.parametrize(("count", "past"), [(1, 0), (12, 116), (32, 96), (33, 95), (100, 0), (70, 300)])
+def test_attention_in_tiles_is_causal_attention(count, past):
+    torch.manual_seed(0)
+    query, key, value = torch.randn(1, 6, past + count, 16), *torch.randn(2, 1, 2, past + count, 16)
+    wanted = torch.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+    torch.testing.assert_close(attend_in_tiles(query[:, :, past:], key, value), wanted[:, :, past:].transpose(1, 2))
+
+
+def test_each_core_takes_one_thread_and_other_threads_keep_theirs(cores):
+    assert list(map_on_cores(lambda item: (item, torch.get_num_threads()), range(9), cores)) == [
+        (item, 1) for item in range(9)
+    ]
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == cores
+
+
+def test_a_twin_shares_weights_until_it_is_made_a_reader(models):
+    model, plain = models
+    twin = model.twin()
+    assert twin.lm.lm_head.weight.data_ptr() == model.lm.lm_head.weight.data_ptr()
+    reader = Reader(twin, torch.device("cpu"), longest=20, conversations=1)
+    reader.load_weights({name: torch.zeros_like(each) for name, each in model.state_dict().items()})
+    torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=0, rtol=0)
+    assert all(each.requires_grad for each in model.parameters())
 
 
 def test_each_token_is_read_once(models):

@@ -1,6 +1,5 @@
 """The end of a training stage: recalibrate the scores on validation steps, and save."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +33,7 @@ def finish_stage(
         return
     refits = fits_labels and routing.predicts.is_priced
     if refits or experiment.config.router.cost_range:
-        router = LearnedRouter.in_process(copy.deepcopy(model), tokenizer, routing, process_state().device)
+        router = LearnedRouter.in_process(model.twin(), tokenizer, routing, process_state().device)
         routing = _recalibrated(experiment, router, refits, f"{stage.upper()}: calibration")
     save_checkpoint(experiment.dir.checkpoints[stage], model, tokenizer, routing)
     write_jsonl(experiment.dir.metrics[stage], metrics)

@@ -9,6 +9,7 @@ from torch.nn.functional import rms_norm
 
 from effort_router.core.progress import bar
 from effort_router.routers.engine.attention import PackedRows
+from effort_router.routers.engine.cores import cores_for, map_on_cores
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.rows import Row, batches_within
 
@@ -16,7 +17,6 @@ from effort_router.routers.engine.rows import Row, batches_within
 _remembered: LRUCache[tuple[Any, Row], Tensor] = LRUCache(2**29, getsizeof=lambda states: states.nbytes)
 
 
-@torch.no_grad()
 def frozen_states(
     model: RouterModel,
     rows: list[Row],
@@ -28,16 +28,19 @@ def frozen_states(
 ) -> Tensor:
     """[marks, depths, 1, width]. With `pooling` the 1 is 2: the state, and the mean over the tokens that it sees."""
     rows = [row.without_afterthoughts() for row in rows]
-    weights = tuple(float(each.sum()) for each in model.lm.model.layers[-1].parameters())
+    weights = tuple(float(each.detach().sum()) for each in model.lm.model.layers[-1].parameters())
     setting = (weights, *depths, pooling, bfloat16)
     found = {row: _remembered[setting, row] for row in rows if (setting, row) in _remembered}
     new = [row for row in dict.fromkeys(rows) if row not in found]
-    batches = batches_within(new, tokens) if new else []
-    with bar(title, len(batches)) as advance, torch.autocast(model.device.type, torch.bfloat16, bfloat16):
-        for batch in batches:
-            some = [new[at] for at in batch]
-            states = _read(model, PackedRows(some, model.device), depths, pooling)
-            for row, part in zip(some, states.split([len(row.marks) for row in some]), strict=True):
+    batches = [[new[at] for at in batch] for batch in batches_within(new, tokens)] if new else []
+
+    def read(batch: list[Row]) -> Tensor:
+        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, bfloat16):
+            return _read(model, PackedRows(batch, model.device), depths, pooling)
+
+    with bar(title, len(batches)) as advance:
+        for batch, states in zip(batches, map_on_cores(read, batches, cores_for(model.device)), strict=True):
+            for row, part in zip(batch, states.split([len(row.marks) for row in batch]), strict=True):
                 found[row] = part
                 if part.nbytes <= _remembered.maxsize:
                     _remembered[setting, row] = part
@@ -46,11 +49,9 @@ def frozen_states(
 
 
 def _read(model: RouterModel, packed: PackedRows, depths: list[int], pooling: bool) -> Tensor:
-    body = model.lm.model
-    states = body.embed_tokens(packed.ids[None])
-    rotation = body.rotary_emb(states, packed.positions[None])
+    states, rotation = model.embedded(packed)
     by_depth = []
-    for depth, layer in enumerate(body.layers[: max(depths)], start=1):
+    for depth, layer in enumerate(model.lm.model.layers[: max(depths)], start=1):
         states = layer(states, position_embeddings=rotation, layout=packed)
         if depth in depths:
             own = states[0].float()

@@ -9,9 +9,9 @@ TRL supplies the grouping, the objective and the optimiser. How this departs fro
 Run as `effort-router grpo CONFIG`, or as `accelerate launch -m effort_router.training.grpo CONFIG`.
 """
 
-import copy
 import math
 import random
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -78,7 +78,7 @@ class RouterGRPOTrainer(MicroBatches, GrpoHooks, GRPOTrainer):
         self._reference = None
         if config.kl:
             dtype = torch.bfloat16 if in_bfloat16(config) else torch.float32
-            self._reference = for_inference(copy.deepcopy(model), self.accelerator.device, dtype)
+            self._reference = for_inference(model.twin(), self.accelerator.device, dtype)
             self._reference.writes = self.model.writes
         self._actor = Actor(experiment, model, tokenizer, routing, self.accelerator)
         self._steps_all_crashed = 0
@@ -159,6 +159,7 @@ def train_grpo(experiment: Experiment) -> None:
         return
     set_seed(experiment.config.seed)
     folder, routing = find_checkpoint(experiment.dir.checkpoints["sft"])
+    routing = replace(routing, bfloat16=in_bfloat16(experiment.config.grpo))
     model, tokenizer = load_checkpoint(folder, routing)
     metrics = fit(RouterGRPOTrainer(experiment, model, tokenizer, routing), model, "GRPO")
     if crashed := sum(step["crashed"] for step in metrics):

@@ -20,7 +20,8 @@ def learner(model: RouterModel, config: RouterConfig, writes: bool, directions: 
 
     With `directions`, only the read-out learns, and only along them.
     """
-    model = copy.deepcopy(model)
+    only_adapts = directions is not None or config.lora_rank
+    model = model.twin() if only_adapts else copy.deepcopy(model)
     model.writes = writes
     if directions is not None:
         LoraModel(

@@ -22,7 +22,6 @@ from effort_router.routers.learned.routing import Routing
 from effort_router.routers.learned.session import Choice, Exploration
 from effort_router.routers.learned.targets import TARGETS
 from effort_router.training.reward import ledger_reward, paper_reward
-from effort_router.training.trainer import in_bfloat16
 from effort_router.training.vllm import VllmReader
 
 
@@ -60,14 +59,8 @@ class Actor:
             reader = VllmReader(config.grpo.vllm, copy.deepcopy(model), tokenizer, routing, accelerator)
             self._router = LearnedRouter(reader, tokenizer, routing)
         else:
-            self._router = LearnedRouter.in_process(
-                copy.deepcopy(model),
-                tokenizer,
-                routing,
-                accelerator.device,
-                config.concurrency,
-                in_bfloat16(config.grpo),
-            )
+            twin, device = model.twin(), accelerator.device
+            self._router = LearnedRouter.in_process(twin, tokenizer, routing, device, config.concurrency)
 
     @property
     def tasks(self) -> list[str]:

@@ -45,7 +45,7 @@ from effort_router.training.checkpoint import finish_stage
 from effort_router.training.drafts import drafting_to_try, judging_in
 from effort_router.training.launch import launch
 from effort_router.training.learning import learner
-from effort_router.training.trainer import MicroBatches, fit, per_process, trainer_arguments
+from effort_router.training.trainer import MicroBatches, fit, in_bfloat16, per_process, trainer_arguments
 from effort_router.training.warm_start import WarmStart
 
 # These make an error of a given size in utility cost about the same through each kind of output.
@@ -140,6 +140,7 @@ def untrained_routing(config: Config, suite: Suite, model: RouterModel, objectiv
         cost_weights=[objective.cost_weight],
         operating_point=OperatingPoint(objective.cost_weight),
         fluent=router.layers is None and config.sft.epochs > 0,
+        bfloat16=in_bfloat16(config.sft),
     )
 
 

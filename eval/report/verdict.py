@@ -97,7 +97,7 @@ def commands(results: Results) -> dict[str, str]:
     if not serve or results.too_few:
         return {}
     listed = {"To deploy it": serve} if results.deployment.router and not _contradicted(results.deployment) else {}
-    if name := _worth_testing(results):
+    if (name := _next_bolder(results)) and not _contradicted(results.points[name], name):
         listed[f"To test {name} on half of live traffic"] = f"{serve} --point {name} --share 0.5 --log trial.jsonl"
         listed["To judge that test"] = "effort-router abtest trial.jsonl --outcomes FILE"
     return listed
@@ -137,24 +137,20 @@ def _safe(results: Results) -> list[str]:
     ]
 
 
-def _bolder(results: Results) -> list[str]:
-    """The points that are cheaper than what is proven, the most careful first."""
+def _next_bolder(results: Results) -> str | None:
+    """The most careful of the points that are cheaper than what is proven."""
 
     def policy(chosen: Deployment) -> tuple[str | None, float | None]:
         return chosen.level, chosen.point.cost_weight if chosen.point else None
 
-    return [name for name, each in results.points.items() if policy(each) != policy(results.deployment)]
-
-
-def _worth_testing(results: Results) -> str | None:
-    return next((name for name in _bolder(results)[:1] if not _contradicted(results.points[name], name)), None)
+    return next((name for name, each in results.points.items() if policy(each) != policy(results.deployment)), None)
 
 
 def _unproven(results: Results) -> list[str]:
-    if not (bolder := _bolder(results)):
+    if not (name := _next_bolder(results)):
         return []
-    if not (name := _worth_testing(results)):
-        return [f"Do not use `{bolder[0]}`: the test tasks clearly do not bear out its estimate."]
+    if _contradicted(results.points[name], name):
+        return [f"Do not use `{name}`: the test tasks clearly do not bear out its estimate."]
     lines = [
         f"`likely` is estimated to lose {_tolerated(results)}, and `thrifty` "
         f"{_tolerated(results, THRIFTY_TOLERANCES)}. Neither estimate is a promise."

@@ -5,7 +5,6 @@ The model stays transformers' own. It hands each layer's queries, keys and value
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import torch
@@ -14,10 +13,13 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from effort_router.routers.engine.rows import Row
+from effort_router.routers.engine.tiles import attend_in_tiles, tiles_pay
 from effort_router.routers.learned.encoder import Ids
 
 ATTENTION = "effort_router"
 CPU_RUN_TOKENS, GPU_RUN_TOKENS = 128, 2048  # of branches that share an attention call
+SIZE_STEP = 16
+SPARE_PLACE = -1  # in the cache, for the keys and values of padding
 
 
 class Layout(Protocol):
@@ -135,38 +137,52 @@ class Piece:
 
 
 class CachedPieces:
-    """Pieces that read from, and add to, a cache of shape [layers, 2, tokens, heads, width]."""
+    """Pieces that read from, and add to, a cache of shape [layers, 2, tokens, heads, width].
+
+    A CPU compiles its bfloat16 kernels for each size of pass, which takes as long as a short pass. So tokens that
+    nothing sees are added at the end, and passes come in few sizes.
+    """
 
     def __init__(self, pieces: Sequence[Piece], cache: Tensor) -> None:
         self._pieces = pieces
         self._cache = cache
         self._sizes = [len(piece.ids) for piece in pieces]
-        self.ids = torch.tensor([token for piece in pieces for token in piece.ids], device=cache.device)
-        self.positions = torch.tensor([at for piece in pieces for at in piece.positions], device=cache.device)
+        self._padding = -sum(self._sizes) % SIZE_STEP if cache.dtype == torch.bfloat16 else 0
+        ids = [token for piece in pieces for token in piece.ids]
+        positions = [at for piece in pieces for at in piece.positions]
+        places = [piece.start + at for piece in pieces for at in piece.positions]
+        self.ids = torch.tensor(ids + [0] * self._padding, device=cache.device)
+        self.positions = torch.tensor(positions + [0] * self._padding, device=cache.device)
+        self._places = torch.tensor(places + [SPARE_PLACE] * self._padding, device=cache.device)
         self.last = torch.tensor(self._sizes, device=cache.device).cumsum(0) - 1
-        self._places = torch.tensor([x.start + at for x in pieces for at in x.positions], device=cache.device)
-
-    @cached_property
-    def _masks(self) -> list[Tensor | None]:
-        return [
-            torch.arange(piece.positions.stop, device=at.device) <= at[:, None] if piece.past else None
-            for piece, at in zip(self._pieces, self.positions.split(self._sizes), strict=True)
-        ]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        parts = zip(query.split(self._sizes, dim=2), self._seen(layer, key, value), self._masks, strict=True)
-        return torch.cat([_sdpa(queries, keys, values, mask) for queries, (keys, values), mask in parts], dim=1)
+        *by_piece, padding = query.split([*self._sizes, self._padding], dim=2)
+        parts = zip(by_piece, self._seen(layer, key, value), strict=True)
+        outputs = [_continuing(queries, keys, values) for queries, (keys, values) in parts]
+        return torch.cat([*outputs, padding.transpose(1, 2)], dim=1)
 
     def attend_from_last(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """`query` is that of each piece's last token alone, which sees its whole sequence."""
-        parts = zip(query.split(1, dim=2), self._seen(layer, key, value), strict=True)
-        outputs = [scaled_dot_product_attention(one, keys, values, enable_gqa=True) for one, (keys, values) in parts]
-        return torch.cat(outputs, dim=2).transpose(1, 2)
+        # Heads that share keys go in as the queries of one head, so that those keys are read once.
+        grouped = query[0].transpose(0, 1).unflatten(1, (key.shape[1], -1))
+        parts = zip(grouped.split(1), self._seen(layer, key, value), strict=True)
+        outputs = [scaled_dot_product_attention(one, keys, values) for one, (keys, values) in parts]
+        return torch.cat(outputs).flatten(1, 2)[None]
 
     def _seen(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
         """Stores the new keys and values, and gives all of each sequence's."""
         cache = store(self._cache[layer], self._places, key, value)
         return [cache[:, None, x.start : x.start + x.positions.stop].transpose(2, 3) for x in self._pieces]
+
+
+def _continuing(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Causal attention whose queries are those of the last keys."""
+    if tiles_pay(query):
+        return attend_in_tiles(query, key, value)
+    count, seen = query.shape[2], key.shape[2]
+    mask = query.new_full((count, seen), -torch.inf).triu_(seen - count + 1) if seen > count else None
+    return _sdpa(query, key, value, mask)
 
 
 def store(cache: Tensor, places: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The router's network: a language model whose reserved tokens' logits score the levels."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -36,6 +38,16 @@ class RouterModel(PreTrainedModel):
 
     def get_input_embeddings(self) -> nn.Module:
         return self.lm.get_input_embeddings()
+
+    def twin(self) -> "RouterModel":
+        """A copy that takes no memory: the language model's weights are shared until they are cast or moved."""
+        shared = {id(each): nn.Parameter(each.data, each.requires_grad) for each in self.lm.parameters()}
+        return copy.deepcopy(self, shared)
+
+    def embedded(self, layout: Layout) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The first layer's input and the positions' rotations, for a caller that runs the layers itself."""
+        states = self.lm.model.embed_tokens(layout.ids[None])
+        return states, self.lm.model.rotary_emb(states, layout.positions[None])
 
     def hidden(self, layout: Layout) -> Tensor:
         output = self.lm.model(layout.ids[None], position_ids=layout.positions[None], use_cache=False, layout=layout)

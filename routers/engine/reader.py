@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from effort_router.routers.engine.attention import CachedPieces, Piece
+from effort_router.routers.engine.attention import Piece
+from effort_router.routers.engine.cores import cores_for
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
 from effort_router.routers.engine.kv_cache import CPU_BYTES, KvCache
-from effort_router.routers.engine.last_layer import last_hidden
+from effort_router.routers.engine.last_layer import PlainPasses
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.learned.encoder import Ids
 
@@ -62,9 +63,9 @@ class Reader:
         self.model = for_inference(model, device, torch.bfloat16 if fast or bfloat16 else torch.float32)
         self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations, cpu_bytes)
         self.sequences = self._cache.slots  # that it can keep at once
-        self.batch_tokens = 8192 if fast else 1024
+        self.batch_tokens = 8192 if fast else max(1024, 512 * cores_for(device))
         self._last_hidden: Callable[[list[Piece]], Tensor] = (
-            GraphedPasses(model, self._cache.tensor, longest) if fast else self._plain_pass
+            GraphedPasses(model, self._cache.tensor, longest) if fast else PlainPasses(model, self._cache.tensor)
         )
         self._readings: OrderedDict[int, Reading] = OrderedDict()
         self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}
@@ -124,9 +125,6 @@ class Reader:
             self._readings.popitem(last=False)
         return list(zip(queries, readings, strict=True))
 
-    def _plain_pass(self, pieces: list[Piece]) -> Tensor:
-        return last_hidden(self.model, CachedPieces(pieces, self._cache.tensor))
-
     def _sample(self, hidden: Tensor, draws: list[Draw]) -> list[tuple[int, float]]:
         """Each one's token, and the entropy of the distribution at temperature 1."""
         logits = self.model.text_logits(hidden)
@@ -147,7 +145,8 @@ def for_inference(model: RouterModel, device: torch.device, dtype: torch.dtype) 
             fused = nn.RMSNorm(len(module.weight), module.variance_epsilon)
             fused.weight = module.weight
             model.set_submodule(name, fused)
-    # Parameters only: the rotary frequencies are a buffer that must stay in float32.
+    # Parameters only: the rotary frequencies are a buffer that must stay in float32. They are copied because they may
+    # be a trainer's too, or mapped from a file that a new checkpoint is copied over.
     for parameter in model.lm.parameters():
-        parameter.data = parameter.data.to(device, dtype)
+        parameter.data = parameter.data.to(device, dtype, copy=True)
     return model.to(device).eval().requires_grad_(False)

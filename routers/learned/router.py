@@ -15,7 +15,7 @@ from effort_router.core.ledger import total
 from effort_router.core.messages import Body, Message
 from effort_router.core.progress import map_concurrently
 from effort_router.core.records import Draft
-from effort_router.routers.engine.hardware import best_device
+from effort_router.routers.engine.hardware import best_device, has_native_bfloat16
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Reader, Reads
 from effort_router.routers.learned.asks import Ask
@@ -28,6 +28,7 @@ from effort_router.routers.learned.view import DECISION_CUE, DRAFT_CUE, LENGTH_M
 R = TypeVar("R", bound=Reads)
 
 CONVERSATIONS = 64
+BFLOAT16_WIDTH = 256  # a narrower model is no faster in bfloat16
 
 
 class LearnedRouter(Generic[R]):
@@ -45,7 +46,6 @@ class LearnedRouter(Generic[R]):
         routing: Routing,
         device: str | torch.device | None = None,
         conversations: int = CONVERSATIONS,
-        bfloat16: bool = False,
     ) -> "LearnedRouter[Reader]":
         encode = Encoder(tokenizer)
         cues = [encode.rationale_cue(level) for level in (None, *routing.levels)]
@@ -54,6 +54,7 @@ class LearnedRouter(Generic[R]):
         if routing.drafting:
             more += len(encode.encode(DRAFT_CUE + LENGTH_MARK * MOST_LENGTH_MARKS)) + routing.view.observation_tokens
         device = torch.device(device or best_device())
+        bfloat16 = routing.bfloat16 and has_native_bfloat16() and model.config.hidden_size >= BFLOAT16_WIDTH
         reader = Reader(model, device, routing.view.window + max(rationale, more), conversations, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 
