@@ -15,8 +15,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+import pandas
 from workload import TINY, filler, generated_episodes, save_random_qwen3
 
 from effort_router.core.files import write_jsonl
@@ -49,14 +51,37 @@ def saved(name: str, records: Iterable[object]) -> str:
     return f"{name}.jsonl"
 
 
-def recorded(rows: int) -> list[str]:
+def recorded_runs(rows: int) -> Iterator[dict[str, object]]:
     prompts = [filler(RNG, 20) for _ in range(rows // 2)]
-    runs = (
+    return (
         {"task_id": task, "prompt": prompt, "level": level, "success": RNG.random() < rate, "output_tokens": tokens}
         for task, prompt in enumerate(prompts)
         for level, rate, tokens in (("low", 0.5, 100), ("high", 0.8, 1000))
     )
-    return ["run", "recorded", f"env.path={saved(f'rows-{rows}', runs)}", *ROUTER]
+
+
+def recorded(rows: int) -> list[str]:
+    return ["run", "recorded", f"env.path={saved(f'rows-{rows}', recorded_runs(rows))}", *ROUTER]
+
+
+def table(ending: str, rows: int) -> list[str]:
+    frame, path = pandas.DataFrame(recorded_runs(rows)), f"table-{rows}.{ending}"
+    {"csv.gz": frame.to_csv, "parquet": frame.to_parquet, "xlsx": frame.to_excel}[ending](path, index=False)
+    return ["collect", "recorded", f"env.path={path}", *ROUTER]
+
+
+def dry_run(recipe: str, url: str, records: Iterable[object]) -> list[str]:
+    backbone = ["backbone.model=simulated", f"backbone.base_url={url}"]
+    return ["run", recipe, f"env.path={saved('unpaid', records)}", *backbone, *ROUTER, "--dry-run"]
+
+
+def questions(count: int) -> Iterator[dict[str, object]]:
+    return ({"question": filler(RNG, 40), "answer": number} for number in range(count))
+
+
+def with_tools(count: int) -> Iterator[dict[str, object]]:
+    tools = [{"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}]
+    return ({"messages": each.messages, "tools": tools} for each in generated_episodes(count))
 
 
 def evaluation(episodes: int) -> list[str]:
@@ -65,7 +90,9 @@ def evaluation(episodes: int) -> list[str]:
 
 
 def importing(conversations: int) -> list[str]:
-    return ["import", saved("log", generated_episodes(conversations)), "--out=imported.jsonl"]
+    outcomes = saved("outcomes", ({"conversation": str(at), "success": at % 3 > 0} for at in range(conversations)))
+    options = ["--out=imported.jsonl", f"--outcomes={outcomes}", "--write-tools=tools.json", "--force"]
+    return ["import", saved("log", generated_episodes(conversations)), *options]
 
 
 def route(lines: int) -> list[str]:
@@ -110,6 +137,10 @@ if __name__ == "__main__":
             "evaluation_episodes": (10_000, evaluation),
             "imported_conversations": (10_000, importing),
             "routed_lines": (10_000, route),
+            "explained_lines": (10_000, lambda n: [*route(n), "--why"]),
+            **{f"{ending}_rows": (100_000, partial(table, ending)) for ending in ("csv.gz", "parquet", "xlsx")},
+            "estimated_questions": (100_000, lambda n: dry_run("questions", url, questions(n))),
+            "estimated_conversations": (10_000, lambda n: dry_run("logs", url, with_tools(n))),
             "logged_steps": (
                 500,
                 lambda n: logs(f"steps-{n}", url, [turn(x, 15) for _ in range(n) for x in ("user", "assistant")]),

@@ -345,7 +345,7 @@ def test_a_prompted_router_reads_the_reply_or_takes_the_safe_level(reply, level)
 
 @torch.no_grad()
 def test_a_batch_of_prompts_gives_what_plain_transformers_gives_for_each(base, monkeypatch):
-    monkeypatch.setattr("effort_router.routers.baselines.local.has_native_bfloat16", lambda: False)
+    monkeypatch.setattr("effort_router.routers.baselines.local.has_native_bfloat16", lambda device: False)
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32),
         AutoTokenizer.from_pretrained(base),

@@ -107,7 +107,7 @@ def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(mode
     for readings in asyncio.run(everyone()):
         for ids, logits in readings:
             wanted = plain.readout(plain_hidden(plain, ids)[-1]).numpy()
-            np.testing.assert_allclose(logits, wanted, atol=1e-4 if device == "cpu" and not bfloat16 else 0.04)
+            np.testing.assert_allclose(logits, wanted, atol=0.04 if bfloat16 else 1e-4)
 
 
 @pytest.mark.parametrize(("count", "past"), [(1, 0), (12, 116), (32, 96), (33, 95), (100, 0), (70, 300)])

@@ -176,6 +176,19 @@ def test_sft_grpo_and_serving_read_the_same_tokens_and_the_router_is_billed_once
     assert played.ledger.router.usd == pytest.approx(example.row.tokens * routing.price.input / 1e6)
 
 
+@pytest.mark.parametrize(
+    ("trained_so", "cpu_has_it", "dtype"),
+    [(True, True, "bfloat16"), (True, False, "float32"), (False, True, "float32"), (None, True, "float32")],
+)
+def test_a_cpu_reads_in_bfloat16_only_what_was_trained_in_it(grpo, monkeypatch, trained_so, cpu_has_it, dtype):
+    monkeypatch.setattr("effort_router.routers.learned.router.BFLOAT16_WIDTH", 1)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": cpu_has_it})
+    _, model, tokenizer, routing = grpo()
+    router = LearnedRouter.in_process(model, tokenizer, replace(routing, bfloat16=trained_so), "cpu")
+    assert router.reader.model.lm.dtype == getattr(torch, dtype)
+    assert router.route([{"role": "user", "content": "Please cancel my order with the lamp."}]).level in routing.levels
+
+
 def test_dear_reading_and_dear_switching_are_avoided(grpo):
     opened, model, tokenizer, routing = grpo()
     routing = replace(routing, offsets=[*routing.offsets[:-1], 0.2])  # reading on is thought to gain a little
@@ -197,6 +210,7 @@ def test_dear_reading_and_dear_switching_are_avoided(grpo):
 
 def test_along_directions_grpo_moves_the_read_out_alone_and_live_play_is_not_refitted(demo_run):
     before, after = (load_checkpoint(*find_checkpoint(demo_run[0] / stage))[0] for stage in ("sft", "grpo"))
+    assert find_checkpoint(demo_run[0] / "grpo")[1].bfloat16 is False
     assert all(map(torch.equal, before.lm.model.layers.parameters(), after.lm.model.layers.parameters()))
     moved = (before.readout.weight != after.readout.weight).any(1).tolist()
     assert moved[:6] == [True] * 3 + [False] * 3  # the chances of success, and not the costs

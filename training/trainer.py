@@ -17,7 +17,7 @@ from effort_router.core.config.training import GrpoConfig, TrainingConfig
 from effort_router.core.errors import UserError
 from effort_router.core.progress import bar, note
 from effort_router.experiment.experiment import Experiment
-from effort_router.routers.engine.hardware import has_native_bfloat16
+from effort_router.routers.engine.hardware import best_device, has_native_bfloat16
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.rows import batches_within
 from effort_router.training.learning import plain_weights
@@ -37,7 +37,7 @@ def process_state() -> PartialState:
 def in_bfloat16(config: TrainingConfig) -> bool:
     """The smaller of GRPO's directions are finer than bfloat16 can tell."""
     moves_finely = isinstance(config, GrpoConfig) and config.directions is not None
-    return config.bfloat16 and not moves_finely and has_native_bfloat16()
+    return config.bfloat16 and not moves_finely and has_native_bfloat16(best_device())
 
 
 def per_process(total: int, name: str) -> int:

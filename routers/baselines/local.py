@@ -69,7 +69,8 @@ class LocalWriter:
         options = [self._encoder.encode(option)[-1 if option.isdigit() else 0] for option in OPTIONS]
         model = _Writing(lm, options, self._encoder.end, writes=True)
         self._longest = len(self._before + self._after) + config.view_characters + ROLE_TOKENS
-        self._reader = Reader(model, best_device(), self._longest, SEQUENCES, has_native_bfloat16(), CACHE_BYTES)
+        device = best_device()
+        self._reader = Reader(model, device, self._longest, SEQUENCES, has_native_bfloat16(device), CACHE_BYTES)
         self._reader.batch_tokens = config.batch_tokens
         # Were every place in the cache busy, replies under way would push each other out.
         self._room = asyncio.Semaphore(max(self._reader.sequences // 2, 1))

@@ -48,7 +48,7 @@ Query = tuple[Ids, Draw | None]
 
 
 class Reader:
-    """Takes over `model`, and casts it to bfloat16 on a GPU, or where `bfloat16` asks for it."""
+    """Takes over `model`, and casts it to `bfloat16` or else to float32."""
 
     def __init__(
         self,
@@ -59,8 +59,8 @@ class Reader:
         bfloat16: bool = False,
         cpu_bytes: int = CPU_BYTES,
     ) -> None:
-        fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        self.model = for_inference(model, device, torch.bfloat16 if fast or bfloat16 else torch.float32)
+        fast = device.type == "cuda" and bfloat16
+        self.model = for_inference(model, device, torch.bfloat16 if bfloat16 else torch.float32)
         self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations, cpu_bytes)
         self.sequences = self._cache.slots  # that it can keep at once
         self.batch_tokens = 8192 if fast else max(1024, 512 * cores_for(device))

@@ -28,7 +28,7 @@ from effort_router.routers.learned.view import DECISION_CUE, DRAFT_CUE, LENGTH_M
 R = TypeVar("R", bound=Reads)
 
 CONVERSATIONS = 64
-BFLOAT16_WIDTH = 256  # a narrower model is no faster in bfloat16
+BFLOAT16_WIDTH = 256  # a narrower model is no faster in bfloat16 on a CPU
 
 
 class LearnedRouter(Generic[R]):
@@ -54,7 +54,7 @@ class LearnedRouter(Generic[R]):
         if routing.drafting:
             more += len(encode.encode(DRAFT_CUE + LENGTH_MARK * MOST_LENGTH_MARKS)) + routing.view.observation_tokens
         device = torch.device(device or best_device())
-        bfloat16 = routing.bfloat16 and has_native_bfloat16() and model.config.hidden_size >= BFLOAT16_WIDTH
+        bfloat16 = _reads_in_bfloat16(model, routing, device)
         reader = Reader(model, device, routing.view.window + max(rationale, more), conversations, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 
@@ -124,6 +124,13 @@ class LearnedRouter(Generic[R]):
         """A router for one conversation. With `drafts` it may ask for one, and counts on its caller to make it."""
         session = Session(self.reader, self.encoder, self.routing, point or self.routing.operating_point, exploration)
         return session if drafts else session.without_drafts()
+
+
+def _reads_in_bfloat16(model: RouterModel, routing: Routing, device: torch.device) -> bool:
+    """A router that was trained in float32 may rest on differences that bfloat16 cannot tell."""
+    if device.type == "cuda":
+        return routing.bfloat16 is not False and has_native_bfloat16(device)
+    return bool(routing.bfloat16) and has_native_bfloat16(device) and model.config.hidden_size >= BFLOAT16_WIDTH
 
 
 def _checked(conversations: Sequence[list[Message]]) -> list[Ask]:

@@ -63,7 +63,7 @@ class Routing:
     clipped: dict[str, float] = field(default_factory=dict)  # the share of training requests and observations
     fluent: bool = True  # False where the base lost layers or was never trained to write, so its text is nonsense
     drafting: Drafting | None = None
-    bfloat16: bool = False  # it was trained in bfloat16, so a CPU may read it so
+    bfloat16: bool | None = None  # whether it was trained in bfloat16, which format 1 does not say
 
     def point_named(self, name: str | None, cost_weight: float | None = None) -> OperatingPoint:
         """The point that a user asks for by its name or its cost weight, or else the default."""
