@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import is_
 from typing import TypeVar, cast
 
 import numpy as np
@@ -79,7 +80,11 @@ def play_curve(experiment: Experiment, name: str, curve: Curve, split: Split, ti
 
     async def episodes(task: Task) -> list[list[Play]]:
         trials = [await at_each_weight(task, trial) for trial in range(experiment.config.eval.trials)]
-        return [list(point) for point in zip(*trials, strict=True)]
+        # Most neighbouring weights have the same plays. They share one list, or a large run would hold millions.
+        points: list[list[Play]] = []
+        for plays in zip(*trials, strict=True):
+            points.append(points[-1] if points and all(map(is_, plays, points[-1])) else list(plays))
+        return points
 
     by_task = experiment.map(episodes, experiment.playable(split), title)
     return [[task[index] for task in by_task] for index in range(len(weights))]

@@ -61,7 +61,11 @@ class Outcomes:
         return replace(self, prompts=dict(compress(self.prompts.items(), kept)), plays=plays)
 
     def paired(self, policy: Plays) -> Plays:
-        return [[task[x] for x in trials] for task, trials in zip(policy, self._sound_trials, strict=True) if trials]
+        return [
+            plays if len(sound) == len(plays) else [plays[trial] for trial in sound]
+            for plays, sound in zip(policy, self._sound_trials, strict=True)
+            if sound
+        ]
 
     def table(self, name: str) -> np.ndarray:
         """[tasks, points, columns], averaged over trials. `statistics` names the columns."""
