@@ -35,7 +35,7 @@ def frozen_states(
     batches = [[new[at] for at in batch] for batch in batches_within(new, tokens)] if new else []
 
     def read(batch: list[Row]) -> Tensor:
-        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, bfloat16):
+        with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, bfloat16, cache_enabled=False):
             return _read(model, PackedRows(batch, model.device), depths, pooling)
 
     with bar(title, len(batches)) as advance:

@@ -4,7 +4,7 @@ A small router's operations are too short for torch to share well between thread
 third faster than one.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Barrier
@@ -20,9 +20,9 @@ def cores_for(device: torch.device) -> int:
     return torch.get_num_threads() if device.type == "cpu" else 1
 
 
-def map_on_cores(function: Callable[[Item], Result], items: Iterable[Item], cores: int) -> Iterator[Result]:
+def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item], cores: int) -> Iterator[Result]:
     """The results in order. `function` must turn gradients off for itself, since each thread has its own mode."""
-    return _workers(cores).map(function, items) if cores > 1 else map(function, items)
+    return _workers(cores).map(function, items) if 1 < cores <= len(items) else map(function, items)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Cached reading that spares most of the last layer.
+"""Cached reading without CUDA graphs, which spares most of the last layer.
 
 A decision needs that layer's output at one token. Of the others it needs only keys and values, which are a fifteenth of
 the layer's work. A router of two layers is thus read for little more than the price of one.
@@ -29,7 +29,7 @@ class PlainPasses:
         if len(pieces) < cores or sum(sizes) < cores * TOKENS_FOR_A_CORE:
             return self._pass(pieces)
         shares = _even_shares(sizes, cores)
-        parts = map_on_cores(self._pass, ([pieces[at] for at in share] for share in shares), cores)
+        parts = map_on_cores(self._pass, [[pieces[at] for at in share] for share in shares], cores)
         order = torch.tensor([at for share in shares for at in share])
         return torch.cat(list(parts))[order.argsort()]
 
