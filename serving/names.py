@@ -6,6 +6,7 @@ follows a conversation whose opening changes, and learns which openings are exam
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cachetools import LRUCache
 
@@ -15,6 +16,8 @@ from effort_router.core.messages import Message, action_positions
 BYTES_PER_CLUE = 400
 TAIL_TURNS = 3
 SHARED = b""  # in place of what follows an opening, once it has gone on in two ways
+
+_steady = lru_cache(8)(without_clock)  # an agent sends the same instructions with every request
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +44,7 @@ class Names:
             raise ValueError("there is no user message")
         ends = [*(at for at in action_positions(turns) if at > asked[0]), len(turns)]  # of each request so far
         # Each clue is kept with the instructions and without, since an agent may rewrite its own as it goes.
-        scopes = [_digest(who, without_clock(instructions_of(messages)).encode(errors="replace")), _digest(who)]
+        scopes = [_digest(who, _steady(instructions_of(messages)).encode(errors="replace")), _digest(who)]
         starts, bare_starts = (_starts(scope, prints, ends) for scope in scopes)
 
         def tails(end: int) -> list[bytes]:
