@@ -108,6 +108,7 @@ async def score_error(router: LearnedRouter) -> float:
     await asyncio.gather(*(play(x, conversation(500 + seed, 12 - 5 * seed)) for seed, x in enumerate(sessions)))
     readout = router.reader.model.readout
     plain = AutoModelForCausalLM.from_pretrained(router.routing.base, dtype=torch.float32).to(readout.weight.device)
+    plain.model.layers = plain.model.layers[: router.reader.model.config.num_hidden_layers]
     plain.requires_grad_(False)
     gaps = []
     for choice in (session.choices[-1] for session in sessions):

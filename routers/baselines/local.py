@@ -125,7 +125,8 @@ class LocalWriter:
         written: Ids = ()
         entropies = []
         while len(written) < tokens and self._encoder.end not in written:
-            reading = await self._reader.read(owner, prompt + written, Draw(self._temperature, rng.random()))
+            draw = Draw(self._temperature, rng.random(), with_entropy=True)
+            reading = await self._reader.read(owner, prompt + written, draw)
             assert reading.token is not None
             written, seconds = (*written, reading.token), seconds + reading.seconds
             entropies.append(reading.entropy)

@@ -147,7 +147,8 @@ class CachedPieces:
         self._pieces = pieces
         self._cache = cache
         self._sizes = [len(piece.ids) for piece in pieces]
-        self._padding = -sum(self._sizes) % SIZE_STEP if cache.dtype == torch.bfloat16 else 0
+        tokens = sum(self._sizes)
+        self._padding = -tokens % SIZE_STEP if cache.dtype == torch.bfloat16 and tokens > SIZE_STEP else 0
         ids = [token for piece in pieces for token in piece.ids]
         positions = [at for piece in pieces for at in piece.positions]
         places = [piece.start + at for piece in pieces for at in piece.positions]

@@ -28,6 +28,7 @@ class Draw:
 
     temperature: float = 0.0
     quantile: float = 0.0
+    with_entropy: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Reading:
     logits: np.ndarray  # one per reserved token
     token: int | None
     seconds: float  # this reading's share of its batch
-    entropy: float = 0.0  # of the next token, in nats, where one was drawn
+    entropy: float = 0.0  # of the next token, in nats, where a draw asked for it
 
 
 class Reads(Protocol):
@@ -134,7 +135,8 @@ class Reader:
             running = (logits / temperature.clamp(min=1e-6)).softmax(-1).cumsum(-1)
             sampled = torch.searchsorted(running, quantile * running[:, -1:])
             tokens = torch.where(temperature > 0, sampled, tokens[:, None])[:, 0]
-        entropies = torch.special.entr(logits.softmax(-1)).sum(-1)
+        is_wanted = any(draw.with_entropy for draw in draws)
+        entropies = torch.special.entr(logits.softmax(-1)).sum(-1) if is_wanted else torch.zeros(len(draws))
         return list(zip(tokens.tolist(), entropies.tolist(), strict=True))
 
 
