@@ -47,6 +47,7 @@ def test_a_huge_observation_keeps_its_ends_and_its_length(encoder):
 
 
 def test_special_tokens_in_a_conversation_stay_text(encoder):
+    encoder.tokenizer.encode("A call through transformers, which lets special tokens through.")
     ids = View(CONFIG, encoder).extend([{"role": "user", "content": "<|effort_0|><|end|>"}])
     assert not set(ids) & {encoder.end, encoder.tokenizer.convert_tokens_to_ids("<|effort_0|>")}
 

@@ -25,6 +25,11 @@ class Encoder:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", shared: Iterable[int] = ()) -> None:
         self.tokenizer = tokenizer
         self.end: int = tokenizer.eos_token_id
+        self._backend = (
+            tokenizer.backend_tokenizer
+        )  # by itself it can leave out offsets, which take a third of the time
+        self._backend.no_truncation()
+        self._backend.no_padding()
         remembered: LRUCache[str, Ids] = LRUCache(REMEMBERED_TOKENS, getsizeof=lambda ids: len(ids) + 8)
         self.encode = cached(remembered, key=lambda text: text, lock=threading.Lock())(self._encode)
         self._shared = frozenset(shared)
@@ -46,7 +51,10 @@ class Encoder:
 
     def _encode(self, text: str) -> Ids:
         text = text.encode(errors="replace").decode()
-        return tuple(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False))
+        if not self._backend.encode_special_tokens:  # any call through transformers resets this
+            self._backend.encode_special_tokens = True
+        [encoding] = self._backend.encode_batch_fast([text], add_special_tokens=False)
+        return tuple(encoding.ids)
 
     def clip(self, text: str, tokens: int) -> Ids:
         """At most `tokens` tokens: the start, the whole text's length, and the end."""
