@@ -98,14 +98,14 @@ def _write_labels(experiment: Experiment, episodes: Sequence[Trajectory]) -> Non
 def training_speed(
     recipe: str, settings: Sequence[str], episodes: Sequence[Trajectory], tasks: int, group: int
 ) -> dict[str, float]:
-    """SFT makes one pass, with its warm start. GRPO makes one step, of `tasks` episodes with `group` rollouts each.
+    """SFT makes one pass, with its warm start. GRPO makes a step on each of `tasks` episodes, with `group` rollouts.
 
     Loading and saving are not timed. `…_tokens` is what went through a network, for each decision or episode.
     """
     grpo = {
         "rollouts": "replay",
         "task_filter": "null",
-        "batch_size": tasks,
+        "batch_size": 1,
         "group_size": group,
         "epochs": 0.999 * tasks / len(episodes),
     }

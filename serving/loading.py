@@ -77,11 +77,12 @@ def _name(folder: Path, point: OperatingPoint) -> str:
 
 
 def _in_process(folder: Path, routing: Routing) -> "LearnedRouter[Any]":
+    from effort_router.routers.engine.kv_cache import Room
     from effort_router.routers.learned.router import LearnedRouter
     from effort_router.routers.learned.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
-    return LearnedRouter.in_process(model, tokenizer, routing, conversations=CONVERSATIONS)
+    return LearnedRouter.in_process(model, tokenizer, routing, room=Room(CONVERSATIONS))
 
 
 def _on_server(folder: Path, routing: Routing, url: str, deadline: float) -> "LearnedRouter[Any]":

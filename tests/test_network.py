@@ -12,6 +12,7 @@ import torch
 from effort_router.core.config.training import RouterConfig
 from effort_router.routers.engine.attention import PackedRows
 from effort_router.routers.engine.cores import map_on_cores
+from effort_router.routers.engine.kv_cache import Room
 from effort_router.routers.engine.reader import Draw, Reader
 from effort_router.routers.engine.rows import Branch, Mark, Row
 from effort_router.routers.engine.tiles import attend_in_tiles
@@ -91,7 +92,7 @@ def test_one_pass_gives_the_step_by_step_outputs_and_gradients(models, decides, 
 @torch.no_grad()
 def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(models, slots, device, bfloat16, cores):
     model, plain = models
-    reader = Reader(model, torch.device(device), longest=200, conversations=slots, bfloat16=bfloat16)
+    reader = Reader(model, torch.device(device), longest=200, room=Room(slots), bfloat16=bfloat16)
     shared = tokens(random.Random(0), 20)
 
     async def converse(seed):
@@ -108,6 +109,30 @@ def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(mode
         for ids, logits in readings:
             wanted = plain.readout(plain_hidden(plain, ids)[-1]).numpy()
             np.testing.assert_allclose(logits, wanted, atol=0.04 if bfloat16 else 1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_a_short_read_after_a_long_past_agrees(models, device):
+    model, plain = models
+    for each in models:  # sharp attention, so that a key seen twice or not at all would show
+        for layer in each.lm.model.layers:
+            layer.self_attn.q_norm.weight *= 3
+            layer.self_attn.o_proj.weight *= 5
+    bfloat16 = device == "cuda"
+    reader = Reader(model, torch.device(device), 2000, Room(4), bfloat16)
+
+    async def converse(seed):
+        ids = tokens(random.Random(seed), 2000)
+        for end in (60, 700, 790, 791, 1500, 1600 + seed, 1700, 2000):
+            wanted = plain.readout(plain_hidden(plain, ids[:end])[-1]).numpy()
+            got = (await reader.read(seed, ids[:end])).logits
+            np.testing.assert_allclose(got, wanted, atol=0.08 if bfloat16 else 1e-3)
+
+    async def everyone():
+        await asyncio.gather(*map(converse, range(3)))
+
+    asyncio.run(everyone())
 
 
 @pytest.mark.parametrize(("count", "past"), [(1, 0), (12, 116), (32, 96), (33, 95), (100, 0), (70, 300)])
@@ -130,7 +155,7 @@ def test_a_twin_shares_weights_until_it_is_made_a_reader(models):
     model, plain = models
     twin = model.twin()
     assert twin.lm.lm_head.weight.data_ptr() == model.lm.lm_head.weight.data_ptr()
-    reader = Reader(twin, torch.device("cpu"), longest=20, conversations=1)
+    reader = Reader(twin, torch.device("cpu"), longest=20, room=Room(1))
     reader.load_weights({name: torch.zeros_like(each) for name, each in model.state_dict().items()})
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=0, rtol=0)
     assert all(each.requires_grad for each in model.parameters())
@@ -138,7 +163,7 @@ def test_a_twin_shares_weights_until_it_is_made_a_reader(models):
 
 def test_each_token_is_read_once(models):
     model, _ = models
-    reader, read = Reader(model, torch.device("cpu"), longest=200, conversations=4), []
+    reader, read = Reader(model, torch.device("cpu"), longest=200, room=Room(4)), []
     model.lm.model.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
 
     async def converse(seed):
@@ -153,10 +178,27 @@ def test_each_token_is_read_once(models):
     assert read == [40] * 10
 
 
+def test_more_writers_than_the_cache_holds_still_read_each_token_once(models):
+    model, _ = models
+    reader, read = Reader(model, torch.device("cpu"), longest=200, room=Room(2)), []
+    model.lm.model.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+
+    async def write(seed):
+        ids = (seed, *tokens(random.Random(seed), 99))
+        for _ in range(10):
+            ids += ((await reader.read(seed, ids, Draw())).token,)
+
+    async def everyone():
+        await asyncio.gather(*map(write, range(5)))
+
+    asyncio.run(everyone())
+    assert sum(read) == 5 * 109
+
+
 @torch.no_grad()
 def test_tokens_are_drawn_from_the_tempered_distribution(models):
     model, plain = models
-    reader, ids = Reader(model, torch.device("cpu"), longest=20, conversations=2), (1, 2, 3)
+    reader, ids = Reader(model, torch.device("cpu"), longest=20, room=Room(2)), (1, 2, 3)
     chances = (plain.text_logits(plain_hidden(plain, ids))[-1] / 0.1).softmax(-1)
     for token in chances.topk(3).indices.tolist():
         middle = float(chances[:token].sum() + chances[token] / 2)

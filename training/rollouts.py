@@ -16,6 +16,7 @@ from effort_router.core.records import Episode
 from effort_router.core.seeds import seed_of
 from effort_router.data_pipeline.labelled import read_labelled
 from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.kv_cache import Room
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.learned.router import LearnedRouter
 from effort_router.routers.learned.routing import Routing
@@ -23,6 +24,8 @@ from effort_router.routers.learned.session import Choice, Exploration
 from effort_router.routers.learned.targets import TARGETS
 from effort_router.training.reward import ledger_reward, paper_reward
 from effort_router.training.vllm import VllmReader
+
+CACHE_SHARE = 0.3  # of a GPU's free memory. Gradients, the optimiser and activations are yet to come.
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ class Actor:
             reader = VllmReader(config.grpo.vllm, copy.deepcopy(model), tokenizer, routing, accelerator)
             self._router = LearnedRouter(reader, tokenizer, routing)
         else:
-            twin, device = model.twin(), accelerator.device
-            self._router = LearnedRouter.in_process(twin, tokenizer, routing, device, config.concurrency)
+            room = Room(config.concurrency, gpu_share=CACHE_SHARE)
+            self._router = LearnedRouter.in_process(model.twin(), tokenizer, routing, accelerator.device, room)
 
     @property
     def tasks(self) -> list[str]:

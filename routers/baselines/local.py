@@ -22,6 +22,7 @@ from effort_router.core.llm.prices import router_price
 from effort_router.core.seeds import seed_of
 from effort_router.routers.baselines.writer import OPTIONS, Prompt, Text
 from effort_router.routers.engine.hardware import best_device, has_native_bfloat16
+from effort_router.routers.engine.kv_cache import Room
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Draw, Reader
 from effort_router.routers.learned.encoder import Encoder, Ids, common_prefix
@@ -70,7 +71,7 @@ class LocalWriter:
         model = _Writing(lm, options, self._encoder.end, writes=True)
         self._longest = len(self._before + self._after) + config.view_characters + ROLE_TOKENS
         device = best_device()
-        self._reader = Reader(model, device, self._longest, SEQUENCES, has_native_bfloat16(device), CACHE_BYTES)
+        self._reader = Reader(model, device, self._longest, Room(SEQUENCES, CACHE_BYTES), has_native_bfloat16(device))
         self._reader.batch_tokens = config.batch_tokens
         # Were every place in the cache busy, replies under way would push each other out.
         self._room = asyncio.Semaphore(max(self._reader.sequences // 2, 1))

@@ -1,8 +1,10 @@
 """Keys and values of recent sequences, found again by their tokens."""
 
 import gc
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,28 +13,29 @@ from transformers import PretrainedConfig
 from effort_router.routers.engine.attention import Piece
 from effort_router.routers.learned.encoder import Ids
 
-CPU_BYTES = 2 * 2**30
-GPU_SHARE = 0.5  # of the memory that is free
 EMPTY = -1
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much a cache may hold."""
+
+    conversations: int = 64
+    cpu_bytes: int = 2 * 2**30
+    gpu_share: float = 0.5  # of the memory that is free
 
 
 class KvCache:
     """One slot for each conversation, which starts from a copy of the longest prefix that any slot holds."""
 
     def __init__(
-        self,
-        config: PretrainedConfig,
-        dtype: torch.dtype,
-        device: torch.device,
-        longest: int,
-        conversations: int,
-        cpu_bytes: int = CPU_BYTES,
+        self, config: PretrainedConfig, dtype: torch.dtype, device: torch.device, longest: int, room: Room
     ) -> None:
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         width = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
-        room = GPU_SHARE * _free_bytes(device) if device.type == "cuda" else cpu_bytes
+        most_bytes = room.gpu_share * _free_bytes(device) if device.type == "cuda" else room.cpu_bytes
         slot_bytes = layers * 2 * longest * heads * width * dtype.itemsize
-        self.slots = slots = max(1, min(conversations, int(room / slot_bytes)))
+        self.slots = slots = max(1, min(room.conversations, int(most_bytes / slot_bytes)))
         # The spare place at the end takes the keys of padding tokens.
         self.tensor = torch.empty(layers, 2, slots * longest + 1, heads, width, dtype=dtype, device=device)
         self._longest = longest
@@ -44,19 +47,23 @@ class KvCache:
     def clear(self) -> None:
         self._tokens[:] = EMPTY
 
+    def holds(self, owner: object) -> bool:
+        return owner in self._owners
+
     @contextmanager
     def extending(self, sequences: Sequence[tuple[object, Ids]], tokens: int) -> Iterator[list[Piece]]:
-        """What is left to read of the first (owner, ids) pairs, up to about `tokens`. The block must read it."""
+        """What is left to read of the first (owner, ids) pairs, within `tokens`. The block must read it."""
         self._clock += 1
         pieces: list[Piece] = []
         placed: list[tuple[int, np.ndarray]] = []
         for owner, ids in sequences[: len(self._owners)]:
-            array = np.array(ids, dtype=np.int32)
+            array = np.frombuffer(struct.pack(f"{len(ids)}i", *ids), np.int32)  # three times as fast as np.array
             slot, past = self._place(owner, array)
+            tokens -= len(ids) - past
+            if tokens < 0 and pieces:
+                break
             pieces.append(Piece(slot * self._longest, past, ids[past:]))
             placed.append((slot, array))
-            if (tokens := tokens - (len(ids) - past)) <= 0:
-                break
         yield pieces
         for slot, array in placed:
             self._tokens[slot, : len(array)] = array
@@ -67,7 +74,7 @@ class KvCache:
         same[:, -1] = False
         common = same.argmin(axis=1)
         past = int(common.max())
-        slot = self._owners.index(owner) if owner in self._owners else int(self._last_used.argmin())
+        slot = self._owners.index(owner) if self.holds(owner) else int(self._last_used.argmin())
         if common[slot] < past:
             to, source = slot * self._longest, int(common.argmax()) * self._longest
             self.tensor[:, :, to : to + past] = self.tensor[:, :, source : source + past]

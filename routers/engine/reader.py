@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from effort_router.routers.engine.attention import Piece
 from effort_router.routers.engine.cores import cores_for
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
-from effort_router.routers.engine.kv_cache import CPU_BYTES, KvCache
+from effort_router.routers.engine.kv_cache import KvCache, Room
 from effort_router.routers.engine.last_layer import PlainPasses
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.learned.encoder import Ids
@@ -56,17 +56,17 @@ class Reader:
         model: RouterModel,
         device: torch.device,
         longest: int,
-        conversations: int,
+        room: Room,
         bfloat16: bool = False,
-        cpu_bytes: int = CPU_BYTES,
     ) -> None:
         fast = device.type == "cuda" and bfloat16
         self.model = for_inference(model, device, torch.bfloat16 if bfloat16 else torch.float32)
-        self._cache = KvCache(model.config, model.lm.dtype, device, longest, conversations, cpu_bytes)
+        self._cache = KvCache(model.config, model.lm.dtype, device, longest, room)
         self.sequences = self._cache.slots  # that it can keep at once
         self.batch_tokens = 8192 if fast else max(1024, 512 * cores_for(device))
+        cache = self._cache.tensor
         self._last_hidden: Callable[[list[Piece]], Tensor] = (
-            GraphedPasses(model, self._cache.tensor, longest) if fast else PlainPasses(model, self._cache.tensor)
+            GraphedPasses(model, cache, longest) if fast else PlainPasses(model, cache)
         )
         self._readings: OrderedDict[int, Reading] = OrderedDict()
         self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}
@@ -95,6 +95,7 @@ class Reader:
             while queued < len(self._waiting):  # let every conversation that is ready join the batch
                 queued = len(self._waiting)
                 await asyncio.sleep(0)
+                await asyncio.sleep(0)  # an answer takes two turns of the loop to reach the one who asked
             try:
                 for query, reading in self._read_some():
                     self._waiting.pop(query)[1].set_result(reading)
@@ -106,10 +107,13 @@ class Reader:
     def _read_some(self) -> list[tuple[Query, Reading]]:
         """Answers as many of the waiting queries as one pass has room for."""
         start = time.perf_counter()
-        sequences = [(owner, ids) for (ids, _), (owner, _) in self._waiting.items()]
+        queries = list(self._waiting)
+        if len(queries) > self.sequences:  # in turns, writers would evict one another at every token
+            queries.sort(key=lambda query: not self._cache.holds(self._waiting[query][0]))
+        sequences = [(self._waiting[query][0], query[0]) for query in queries]
         with self._cache.extending(sequences, self.batch_tokens) as pieces:
             hidden = self._last_hidden(pieces)
-        queries = list(self._waiting)[: len(pieces)]
+        queries = queries[: len(pieces)]
         logits = self.model.level_logits(hidden).cpu().numpy().astype(np.float64)
         draws = {index: draw for index, (_, draw) in enumerate(queries) if draw}
         drawn = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}

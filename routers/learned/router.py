@@ -16,6 +16,7 @@ from effort_router.core.messages import Body, Message
 from effort_router.core.progress import map_concurrently
 from effort_router.core.records import Draft
 from effort_router.routers.engine.hardware import best_device, has_native_bfloat16
+from effort_router.routers.engine.kv_cache import Room
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.reader import Reader, Reads
 from effort_router.routers.learned.asks import Ask
@@ -27,7 +28,7 @@ from effort_router.routers.learned.view import DECISION_CUE, DRAFT_CUE, LENGTH_M
 
 R = TypeVar("R", bound=Reads)
 
-CONVERSATIONS = 64
+ROOM = Room()
 BFLOAT16_WIDTH = 256  # a narrower model is no faster in bfloat16 on a CPU
 
 
@@ -45,7 +46,7 @@ class LearnedRouter(Generic[R]):
         tokenizer: PreTrainedTokenizerBase,
         routing: Routing,
         device: str | torch.device | None = None,
-        conversations: int = CONVERSATIONS,
+        room: Room = ROOM,
     ) -> "LearnedRouter[Reader]":
         encode = Encoder(tokenizer)
         cues = [encode.rationale_cue(level) for level in (None, *routing.levels)]
@@ -55,7 +56,7 @@ class LearnedRouter(Generic[R]):
             more += len(encode.encode(DRAFT_CUE + LENGTH_MARK * MOST_LENGTH_MARKS)) + routing.view.observation_tokens
         device = torch.device(device or best_device())
         bfloat16 = _reads_in_bfloat16(model, routing, device)
-        reader = Reader(model, device, routing.view.window + max(rationale, more), conversations, bfloat16)
+        reader = Reader(model, device, routing.view.window + max(rationale, more), room, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 
     def route(
@@ -116,7 +117,7 @@ class LearnedRouter(Generic[R]):
             explanation = explanation_of(session.choices[-1], decision.level, routing, session.point, written)
             return decision, replace(explanation, point=routing.name_of(chosen))
 
-        return self._thread.submit(asyncio.run, map_concurrently(decide, asks, CONVERSATIONS, None)).result()
+        return self._thread.submit(asyncio.run, map_concurrently(decide, asks, ROOM.conversations, None)).result()
 
     def start(
         self, point: OperatingPoint | None = None, exploration: Exploration | None = None, drafts: bool = False
