@@ -25,9 +25,8 @@ class Encoder:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", shared: Iterable[int] = ()) -> None:
         self.tokenizer = tokenizer
         self.end: int = tokenizer.eos_token_id
-        self._backend = (
-            tokenizer.backend_tokenizer
-        )  # by itself it can leave out offsets, which take a third of the time
+        # Called directly, it can leave out the tokens' offsets, which take a third of the time.
+        self._backend = tokenizer.backend_tokenizer
         self._backend.no_truncation()
         self._backend.no_padding()
         remembered: LRUCache[str, Ids] = LRUCache(REMEMBERED_TOKENS, getsizeof=lambda ids: len(ids) + 8)
