@@ -23,6 +23,7 @@ from workload import QWEN3_1_7B, RATIONALE_TOKENS, generated_episodes, recipe_co
 
 from effort_router.core.errors import exit_on_user_error
 from effort_router.core.files import write_json
+from effort_router.core.progress import note
 from effort_router.core.records import Trajectory
 from effort_router.core.text import Table, markdown
 from effort_router.envs.data.logs.reader import read_logs
@@ -30,7 +31,7 @@ from effort_router.envs.data.logs.reader import read_logs
 GPU = torch.cuda.is_available()
 OUT = Path("runs/bench.json")
 RECIPES = {"ours": "qwen3", "paper": "paper"}
-DECISIONS, SFT_EPISODES, GRPO_TASKS, GROUP = (16, 16, 2, 16) if GPU else (16, 4, 1, 3)  # of one round
+DECISIONS, SFT_EPISODES, GRPO_TASKS, GROUP = (16, 16, 2, 8) if GPU else (16, 4, 1, 3)  # of one round
 ROUNDS, CPU_LAYERS = 3, 4
 
 
@@ -40,6 +41,7 @@ def one_round(settings: list[str], episodes: list[Trajectory]) -> dict[str, dict
         decided = asyncio.run(decisions.latency(decisions.build(recipe, *settings), episodes))
         trained = training_speed(recipe, settings, episodes[:SFT_EPISODES], GRPO_TASKS, GROUP)
         figures[name] = {"decision": 1000 / decided["ms"], **decided, **trained}
+        note(f"{recipe}: " + ", ".join(f"{key} {value:.4g}" for key, value in figures[name].items()))
     return figures
 
 
@@ -74,7 +76,7 @@ def measure(model: str, log: str | None) -> dict[str, Any]:
 def table_of(rounds: list[dict[str, dict[str, float]]]) -> Table:
     def side(name: str, figure: str, work: str) -> str:
         means = {key: fmean(each[name][key] for each in rounds) for key in rounds[0][name]}
-        return f"{means[figure]:.2f}, {work.format(**means)}"
+        return f"{means[figure]:.3g}, {work.format(**means)}"
 
     rows = []
     for title, figure, work in (

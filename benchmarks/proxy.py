@@ -5,7 +5,7 @@
 The callers, the proxy and the upstream are three processes on loopback. Each load is played against the upstream
 directly and through the proxy. With no checkpoint the router is two layers of random weights.
 `--record` has no router, and logs every request with its text.
-`--soak` plays one load over and over, for about ten minutes, until every cache is full and memory stops growing.
+`--soak` plays one load over and over, for 10 to 20 minutes, until every cache is full and memory stops growing.
 """
 
 import argparse
