@@ -28,6 +28,7 @@ def backbone():
         "transformers.cli.transformers",
         "serve",
         MODEL,
+        "--dtype=float32",  # its own bfloat16 is many times slower on most CPUs
         "--host=127.0.0.1",
         f"--port={port}",
     ]
