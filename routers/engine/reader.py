@@ -58,7 +58,6 @@ class Reader:
         longest: int,
         room: Room,
         bfloat16: bool = False,
-        compiled: bool = False,
     ) -> None:
         fast = device.type == "cuda" and bfloat16
         self.model = for_inference(model, device, torch.bfloat16 if bfloat16 else torch.float32)
@@ -67,7 +66,7 @@ class Reader:
         self.batch_tokens = 8192 if fast else max(1024, 512 * cores_for(device))
         cache = self._cache.tensor
         self._last_hidden: Callable[[list[Piece]], Tensor] = (
-            GraphedPasses(model, cache, longest, compiled) if fast else PlainPasses(model, cache)
+            GraphedPasses(model, cache, longest) if fast else PlainPasses(model, cache)
         )
         self._readings: OrderedDict[int, Reading] = OrderedDict()
         self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}
