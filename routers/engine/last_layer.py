@@ -4,12 +4,14 @@ A decision needs that layer's output at one token. Of the others it needs only k
 the layer's work. A router of two layers is thus read for little more than the price of one.
 """
 
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers.models.llama.modeling_llama import rotate_half
 
 from effort_router.routers.engine.attention import CachedPieces, Piece
 from effort_router.routers.engine.cores import cores_for, map_on_cores
-from effort_router.routers.engine.layers import after_attention, before_attention
 from effort_router.routers.engine.model import RouterModel
 
 TOKENS_FOR_A_CORE = 64  # with fewer, most of a pass is fetching the weights, which each core would do again
@@ -55,6 +57,21 @@ def last_hidden(model: RouterModel, pieces: CachedPieces) -> Tensor:
     for each in earlier:
         states = each(states, position_embeddings=(cos, sin), layout=pieces)
 
-    inputs = before_attention(layer, states, cos, sin, asking=pieces.last)
-    attended = pieces.attend_from_last(len(earlier), *inputs)
-    return body.norm(after_attention(layer, states[:, pieces.last], attended))[0]
+    attention, normed, last = layer.self_attn, layer.input_layernorm(states), pieces.last
+    query = _rotated(_heads(attention, "q", normed[:, last]), cos[:, last], sin[:, last])
+    key = _rotated(_heads(attention, "k", normed), cos, sin)
+    attended = pieces.attend_from_last(attention.layer_idx, query, key, _heads(attention, "v", normed))
+
+    states = states[:, last] + attention.o_proj(attended.flatten(2))
+    states = states + layer.mlp(layer.post_attention_layernorm(states))
+    return body.norm(states)[0]
+
+
+def _heads(attention: Any, kind: str, states: Tensor) -> Tensor:
+    """Queries, keys or values as [1, heads, tokens, width]. Qwen3 normalises the first two."""
+    heads = getattr(attention, f"{kind}_proj")(states).unflatten(-1, (-1, attention.head_dim))
+    return getattr(attention, f"{kind}_norm", nn.Identity())(heads).transpose(1, 2)
+
+
+def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return heads * cos[:, None] + rotate_half(heads) * sin[:, None]
