@@ -52,7 +52,7 @@ class KvCache:
 
     @contextmanager
     def extending(self, sequences: Sequence[tuple[object, Ids]], tokens: int) -> Iterator[list[Piece]]:
-        """What is left to read of the first (owner, ids) pairs, within `tokens`. The block must read it."""
+        """What is left to read of the first (owner, ids) pairs that fit `tokens`, at least one. The block reads it."""
         self._clock += 1
         pieces: list[Piece] = []
         placed: list[tuple[int, np.ndarray]] = []

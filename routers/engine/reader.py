@@ -107,13 +107,13 @@ class Reader:
     def _read_some(self) -> list[tuple[Query, Reading]]:
         """Answers as many of the waiting queries as one pass has room for."""
         start = time.perf_counter()
-        queries = list(self._waiting)
-        if len(queries) > self.sequences:  # in turns, writers would evict one another at every token
-            queries.sort(key=lambda query: not self._cache.holds(self._waiting[query][0]))
-        sequences = [(self._waiting[query][0], query[0]) for query in queries]
+        waiting = [(owner, query) for query, (owner, _) in self._waiting.items()]
+        if len(waiting) > self.sequences:  # in turns, writers would evict one another at every token
+            waiting.sort(key=lambda each: not self._cache.holds(each[0]))
+        sequences = [(owner, ids) for owner, (ids, _) in waiting]
         with self._cache.extending(sequences, self.batch_tokens) as pieces:
             hidden = self._last_hidden(pieces)
-        queries = queries[: len(pieces)]
+        queries = [query for _, query in waiting[: len(pieces)]]
         logits = self.model.level_logits(hidden).cpu().numpy().astype(np.float64)
         draws = {index: draw for index, (_, draw) in enumerate(queries) if draw}
         drawn = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}
