@@ -45,6 +45,20 @@ def tokens(rng, count):
     return tuple(rng.randrange(500) for _ in range(count))
 
 
+def side_by_side(converse, count):
+    async def everyone():
+        return await asyncio.gather(*map(converse, range(count)))
+
+    return asyncio.run(everyone())
+
+
+def counting_reader(model, slots):
+    """A reader, and a list that gains the size of each of its passes."""
+    reader, read = Reader(model, torch.device("cpu"), longest=200, room=Room(slots)), []
+    model.lm.model.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    return reader, read
+
+
 def plain_hidden(plain, ids):
     return plain.lm.model(torch.tensor([ids])).last_hidden_state[0]
 
@@ -102,10 +116,7 @@ def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(mode
             readings.append((ids, (await reader.read(seed, ids)).logits))
         return readings
 
-    async def everyone():
-        return await asyncio.gather(*map(converse, range(7)))
-
-    for readings in asyncio.run(everyone()):
+    for readings in side_by_side(converse, 7):
         for ids, logits in readings:
             wanted = plain.readout(plain_hidden(plain, ids)[-1]).numpy()
             np.testing.assert_allclose(logits, wanted, atol=0.04 if bfloat16 else 1e-4)
@@ -129,10 +140,7 @@ def test_a_short_read_after_a_long_past_agrees(models, device):
             got = (await reader.read(seed, ids[:end])).logits
             np.testing.assert_allclose(got, wanted, atol=0.08 if bfloat16 else 1e-3)
 
-    async def everyone():
-        await asyncio.gather(*map(converse, range(3)))
-
-    asyncio.run(everyone())
+    side_by_side(converse, 3)
 
 
 @pytest.mark.parametrize(("count", "past"), [(1, 0), (12, 116), (32, 96), (33, 95), (100, 0), (70, 300)])
@@ -162,36 +170,26 @@ def test_a_twin_shares_weights_until_it_is_made_a_reader(models):
 
 
 def test_each_token_is_read_once(models):
-    model, _ = models
-    reader, read = Reader(model, torch.device("cpu"), longest=200, room=Room(4)), []
-    model.lm.model.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    reader, read = counting_reader(models[0], slots=4)
 
     async def converse(seed):
         ids = (seed, *tokens(random.Random(seed), 99))
         for end in range(10, 101, 10):
             await reader.read(seed, ids[:end])
 
-    async def everyone():
-        await asyncio.gather(*map(converse, range(4)))
-
-    asyncio.run(everyone())
+    side_by_side(converse, 4)
     assert read == [40] * 10
 
 
 def test_more_writers_than_the_cache_holds_still_read_each_token_once(models):
-    model, _ = models
-    reader, read = Reader(model, torch.device("cpu"), longest=200, room=Room(2)), []
-    model.lm.model.embed_tokens.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    reader, read = counting_reader(models[0], slots=2)
 
     async def write(seed):
         ids = (seed, *tokens(random.Random(seed), 99))
         for _ in range(10):
             ids += ((await reader.read(seed, ids, Draw())).token,)
 
-    async def everyone():
-        await asyncio.gather(*map(write, range(5)))
-
-    asyncio.run(everyone())
+    side_by_side(write, 5)
     assert sum(read) == 5 * 109
 
 
