@@ -9,6 +9,7 @@ import typer
 
 from effort_router.cli import abtest, pipeline
 from effort_router.core.errors import exit_on_user_error
+from effort_router.core.heap import skip_collection_at_exit
 from effort_router.core.numerics import configure_numerics
 
 app = typer.Typer(
@@ -45,6 +46,7 @@ def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     configure_numerics()
+    skip_collection_at_exit()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
 

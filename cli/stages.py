@@ -8,6 +8,7 @@ from effort_router.cli.folds import cross_validate
 from effort_router.cli.show import show_results
 from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError
+from effort_router.core.heap import import_for_good
 from effort_router.core.progress import note
 from effort_router.eval.contenders import check_routers
 from effort_router.eval.previous import check_previous
@@ -51,6 +52,8 @@ def run_stages(source: str, overrides: Sequence[str], only: str | None = None) -
 
 
 def run_stage(experiment: Experiment, stage: str) -> None:
+    if stage in ("sft", "grpo"):
+        import_for_good("effort_router.training.sft")  # it needs nearly every library that GRPO does
     with experiment.dir.running(stage):
         resolve_name(FUNCTIONS[stage])(experiment.for_stage(stage))
 

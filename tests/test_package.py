@@ -32,3 +32,25 @@ def test_the_wheel_holds_every_file_under_one_name(tmp_path):
 def test_the_numerical_libraries_are_configured_before_they_load():
     program = "import sys, effort_router.cli.main, effort_router.routers; print({'numpy', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_freezing_the_libraries_keeps_no_earlier_garbage_and_no_later_trainer():
+    program = """
+import gc, weakref
+from effort_router.core.heap import import_for_good
+
+class Model:
+    def __init__(self):
+        self.cycle = self
+
+references = [weakref.ref(Model())]
+import_for_good("csv")
+trainer = Model()
+references.append(weakref.ref(trainer))
+import_for_good("csv")
+del trainer
+gc.collect()
+assert [each() for each in references] == [None, None]
+assert gc.isenabled() and gc.get_freeze_count() > 0
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -5,12 +5,14 @@ from collections.abc import Callable
 
 from effort_router.core.config.recipes import load_config
 from effort_router.core.errors import UserError, exit_on_user_error
+from effort_router.core.heap import skip_collection_at_exit
 from effort_router.experiment.experiment import Experiment, open_experiment
 from effort_router.training.requirements import check_requirements
 from effort_router.training.trainer import process_state
 
 
 def launch(stage: str, train: Callable[[Experiment], None]) -> None:
+    skip_collection_at_exit()
     with exit_on_user_error():
         if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
             raise UserError(f"usage: accelerate launch -m effort_router.training.{stage} CONFIG [key=value ...]")
