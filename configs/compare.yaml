@@ -3,7 +3,7 @@
 routers: [all]
 env:
   kind: builtin
-  tasks: 160
+  tasks: 120
 split:
   validation: 0.15
   test: 0.35
