@@ -12,7 +12,7 @@ import torch
 from effort_router.core.config.training import RouterConfig
 from effort_router.routers.engine.attention import PackedRows
 from effort_router.routers.engine.cores import map_on_cores
-from effort_router.routers.engine.kv_cache import Room
+from effort_router.routers.engine.kv_cache import KvCache, Room
 from effort_router.routers.engine.reader import Draw, Reader
 from effort_router.routers.engine.rows import Branch, Mark, Row
 from effort_router.routers.engine.tiles import attend_in_tiles
@@ -34,7 +34,7 @@ def models(base):
 
 @pytest.fixture(params=[1, 3])
 def cores(request, monkeypatch):
-    monkeypatch.setattr("effort_router.routers.engine.last_layer.TOKENS_FOR_A_CORE", 1)
+    monkeypatch.setattr("effort_router.routers.engine.plain_passes.TOKENS_FOR_A_CORE", 1)
     before = torch.get_num_threads()
     torch.set_num_threads(request.param)
     yield request.param
@@ -167,6 +167,61 @@ def test_a_twin_shares_weights_until_it_is_made_a_reader(models):
     reader.load_weights({name: torch.zeros_like(each) for name, each in model.state_dict().items()})
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=0, rtol=0)
     assert all(each.requires_grad for each in model.parameters())
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("layers", [1, 2])
+def test_new_weights_replace_all_that_was_read_with_the_old(models, layers):
+    model, plain = models
+    for each in models:
+        del each.lm.model.layers[layers:]
+    reader, ids = Reader(model, torch.device("cpu"), longest=20, room=Room(1)), (1, 2, 3, 2)
+    before = asyncio.run(reader.read(0, ids)).logits
+    plain.lm.model.layers[0].self_attn.v_proj.weight.mul_(-3)
+    reader.load_weights(plain.state_dict())
+    after = asyncio.run(reader.read(0, ids)).logits
+    np.testing.assert_allclose(after, plain.readout(plain_hidden(plain, ids)[-1]).numpy(), atol=1e-4)
+    assert abs(after - before).max() > 0.01
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("cores", [2], indirect=True)
+@pytest.mark.parametrize("slots", [7, 20])
+def test_a_batch_that_begins_beside_another_agrees(models, cores, slots, monkeypatch):
+    model, plain = models
+    reader = Reader(model, torch.device("cpu"), longest=200, room=Room(slots))
+    reader.batch_tokens, begin_beside, beside = 100, reader._begin_beside, []
+    monkeypatch.setattr(reader, "_begin_beside", lambda batch: beside.append(begin_beside(batch)) or beside[-1])
+
+    async def converse(seed):
+        ids = (7, 8, 9, *tokens(random.Random(seed), 47))
+        return [(ids[:end], (await reader.read(seed, ids[:end])).logits) for end in (20, 30, 40, 50)]
+
+    for readings in side_by_side(converse, 14):
+        for ids, logits in readings:
+            np.testing.assert_allclose(logits, plain.readout(plain_hidden(plain, ids)[-1]).numpy(), atol=1e-4)
+    assert any(beside)
+
+
+def test_slots_that_are_being_read_go_to_nobody_else(models):
+    cache = KvCache(models[0].config, torch.float32, torch.device("cpu"), longest=10, room=Room(4))
+    sequences = [(owner, (owner,) * 5) for owner in range(8)]
+    busy = cache.unread(sequences, tokens=10)
+    others = cache.unread(sequences[4:], tokens=100, busy=busy)
+    assert [piece.start for piece in busy] == [0, 10] and sorted(piece.start for piece in others) == [20, 30]
+
+
+@pytest.mark.parametrize("cores", [2], indirect=True)
+def test_a_pass_that_fails_answers_everyone_and_the_reader_goes_on(models, cores):
+    reader = Reader(models[0], torch.device("cpu"), longest=20, room=Room(8))
+    reader.batch_tokens = 20
+
+    async def ask(seed):
+        return await asyncio.gather(reader.read(seed, (seed,) * 10), return_exceptions=True)
+
+    with models[0].lm.model.norm.register_forward_hook(lambda *_: 1 / 0):
+        assert [type(answer) for [answer] in side_by_side(ask, 8)] == [ZeroDivisionError] * 8
+    assert all(np.isfinite(answer.logits).all() for [answer] in side_by_side(ask, 8))
 
 
 def test_each_token_is_read_once(models):

@@ -157,13 +157,13 @@ def load_baseline(proxy):
 def test_a_stuck_or_failing_router_holds_nothing_up(demo_run, upstream, monkeypatch, capsys):
     release, passes = threading.Event(), []
 
-    def stuck(self):
+    def stuck(self, batch, start):
         passes.append(1)
         release.wait(60)
         raise RuntimeError(ASK[0]["content"])
 
     with proxying(demo_run[0], upstream.url, "--deadline", 0.2) as proxy, monkeypatch.context() as patch:
-        patch.setattr(Reader, "_read_some", stuck)
+        patch.setattr(Reader, "_finish", stuck)
         with ThreadPoolExecutor(40) as callers:
             replies = list(callers.map(lambda _: proxy.post({"messages": ASK}), range(40)))
         assert {(x.status_code, x.headers["x-effort-fallback"]) for x in replies} == {(200, "late")}

@@ -136,19 +136,22 @@ class Piece:
         return range(self.past, self.past + len(self.ids))
 
 
-class CachedPieces:
-    """Pieces that read from, and add to, a cache of shape [layers, 2, tokens, heads, width].
+def padding_for(tokens: int, dtype: torch.dtype) -> int:
+    """How many tokens to add that nothing sees, so that passes come in few sizes.
 
-    A CPU compiles its bfloat16 kernels for each size of pass, which takes as long as a short pass. So tokens that
-    nothing sees are added at the end, and passes come in few sizes.
+    A CPU compiles its bfloat16 kernels for each size of pass, which takes as long as a short pass.
     """
+    return -tokens % SIZE_STEP if dtype == torch.bfloat16 and tokens > SIZE_STEP else 0
+
+
+class CachedPieces:
+    """Pieces that read from, and add to, a cache of shape [layers, 2, tokens, heads, width]."""
 
     def __init__(self, pieces: Sequence[Piece], cache: Tensor) -> None:
         self._pieces = pieces
         self._cache = cache
         self._sizes = [len(piece.ids) for piece in pieces]
-        tokens = sum(self._sizes)
-        self._padding = -tokens % SIZE_STEP if cache.dtype == torch.bfloat16 and tokens > SIZE_STEP else 0
+        self._padding = padding_for(sum(self._sizes), cache.dtype)
         ids = [token for piece in pieces for token in piece.ids]
         positions = [at for piece in pieces for at in piece.positions]
         places = [piece.start + at for piece in pieces for at in piece.positions]

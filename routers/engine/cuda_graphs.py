@@ -1,5 +1,8 @@
 """Cached reading on a GPU. A pass is hundreds of small kernels, so each shape is captured once and replayed."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -61,7 +64,16 @@ class GraphedPasses:
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: dict[tuple[int, int, int], tuple[_FlashLayout, torch.cuda.CUDAGraph, Tensor]] = {}
 
-    def __call__(self, pieces: list[Piece]) -> Tensor:
+    def forget_weights(self) -> None:
+        """The graphs read the weights where they lie."""
+
+    def reads_in_background(self, pieces: list[Piece]) -> bool:
+        return False
+
+    def begin(self, pieces: list[Piece]) -> Callable[[], Tensor]:
+        return partial(self._replay, pieces)
+
+    def _replay(self, pieces: list[Piece]) -> Tensor:
         tokens = sum(len(piece.ids) for piece in pieces)
         count = 1 << (len(pieces) - 1).bit_length()
         decoding = tokens == len(pieces)

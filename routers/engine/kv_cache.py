@@ -2,8 +2,7 @@
 
 import gc
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,23 +49,26 @@ class KvCache:
     def holds(self, owner: object) -> bool:
         return owner in self._owners
 
-    @contextmanager
-    def extending(self, sequences: Sequence[tuple[object, Ids]], tokens: int) -> Iterator[list[Piece]]:
-        """What is left to read of the first (owner, ids) pairs that fit `tokens`, at least one. The block reads it."""
+    def unread(self, sequences: Sequence[tuple[object, Ids]], tokens: int, busy: Sequence[Piece] = ()) -> list[Piece]:
+        """What is left to read of the first (owner, ids) pairs that fit `tokens`: at least one, if a slot is free.
+
+        The `busy` pieces are being read, and keep their slots.
+        """
         self._clock += 1
+        self._last_used[[piece.start // self._longest for piece in busy]] = self._clock
         pieces: list[Piece] = []
-        placed: list[tuple[int, np.ndarray]] = []
-        for owner, ids in sequences[: len(self._owners)]:
+        for owner, ids in sequences[: self.slots - len(busy)]:
             array = np.frombuffer(struct.pack(f"{len(ids)}i", *ids), np.int32)  # three times as fast as np.array
             slot, past = self._place(owner, array)
             tokens -= len(ids) - past
             if tokens < 0 and pieces:
                 break
             pieces.append(Piece(slot * self._longest, past, ids[past:]))
-            placed.append((slot, array))
-        yield pieces
-        for slot, array in placed:
-            self._tokens[slot, : len(array)] = array
+        return pieces
+
+    def mark_read(self, pieces: Sequence[Piece]) -> None:
+        for piece in pieces:
+            self._tokens[piece.start // self._longest, piece.past : piece.positions.stop] = piece.ids
 
     def _place(self, owner: object, ids: np.ndarray) -> tuple[int, int]:
         """A slot that holds the longest cached prefix of `ids`, short of its last token, and that prefix's length."""

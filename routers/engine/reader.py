@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,8 +16,8 @@ from effort_router.routers.engine.attention import Piece
 from effort_router.routers.engine.cores import cores_for
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
 from effort_router.routers.engine.kv_cache import KvCache, Room
-from effort_router.routers.engine.last_layer import PlainPasses
 from effort_router.routers.engine.model import RouterModel
+from effort_router.routers.engine.plain_passes import PlainPasses
 from effort_router.routers.learned.encoder import Ids
 
 REMEMBERED_READINGS = 200_000
@@ -45,7 +46,29 @@ class Reads(Protocol):
     async def read(self, owner: object, ids: Ids, draw: Draw | None = None) -> Reading: ...
 
 
-Query = tuple[Ids, Draw | None]
+class Passes(Protocol):
+    def begin(self, pieces: list[Piece]) -> Callable[[], Tensor]:
+        """The result waits for the hidden state at each piece's last token."""
+
+    def reads_in_background(self, pieces: list[Piece]) -> bool:
+        """Whether `begin` would set them going at once."""
+
+    def forget_weights(self) -> None:
+        """The model's weights have changed."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Query:
+    owner: object
+    ids: Ids
+    draw: Draw | None
+
+
+@dataclass(frozen=True)
+class _Batch:
+    queries: list[_Query]
+    pieces: list[Piece]
+    last_hidden: Callable[[], Tensor]
 
 
 class Reader:
@@ -65,15 +88,15 @@ class Reader:
         self.sequences = self._cache.slots  # that it can keep at once
         self.batch_tokens = 8192 if fast else max(1024, 512 * cores_for(device))
         cache = self._cache.tensor
-        self._last_hidden: Callable[[list[Piece]], Tensor] = (
-            GraphedPasses(model, cache, longest) if fast else PlainPasses(model, cache)
-        )
+        self._passes: Passes = GraphedPasses(model, cache, longest) if fast else PlainPasses(model, cache)
         self._readings: OrderedDict[int, Reading] = OrderedDict()
-        self._waiting: dict[Query, tuple[object, asyncio.Future[Reading]]] = {}
+        self._answers: dict[tuple[Ids, Draw | None], asyncio.Future[Reading]] = {}
+        self._waiting: list[_Query] = []  # those that are in no batch yet
         self._worker: asyncio.Task[None] | None = None
 
     def load_weights(self, state: dict[str, Tensor]) -> None:
         self.model.load_state_dict(state)
+        self._passes.forget_weights()
         self._cache.clear()
         self._readings.clear()
 
@@ -84,38 +107,67 @@ class Reader:
         """
         if draw is None and (known := self._readings.get(hash(ids))):
             return known
-        _, future = self._waiting.setdefault((ids, draw), (owner, asyncio.get_running_loop().create_future()))
+        if (answer := self._answers.get((ids, draw))) is None:
+            answer = self._answers[ids, draw] = asyncio.get_running_loop().create_future()
+            self._waiting.append(_Query(owner, ids, draw))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await asyncio.shield(future)
+        return await asyncio.shield(answer)
 
     async def _work(self) -> None:
-        while self._waiting:
-            queued = 0
-            while queued < len(self._waiting):  # let every conversation that is ready join the batch
-                queued = len(self._waiting)
-                await asyncio.sleep(0)
-                await asyncio.sleep(0)  # an answer takes two turns of the loop to reach the one who asked
-            try:
-                for query, reading in self._read_some():
-                    self._waiting.pop(query)[1].set_result(reading)
-            except Exception as error:
-                while self._waiting:
-                    self._waiting.popitem()[1][1].set_exception(error)
+        """Keeps a second batch going where it can, so that no core idles while answers are handed out.
+
+        Batches are waited for in order, with the event loop held, so what shares a pass does not depend on timing.
+        """
+        ahead: _Batch | None = None
+        try:
+            while self._answers:
+                await self._let_others_join()
+                start = time.perf_counter()
+                batch = ahead or self._begin(self._next_pieces(busy=[]))
+                ahead = self._begin_beside(batch)
+                for query, reading in zip(batch.queries, self._finish(batch, start), strict=True):
+                    self._answers.pop((query.ids, query.draw)).set_result(reading)
+        except Exception as error:
+            for answer in self._answers.values():
+                answer.set_exception(error)
+        finally:
+            self._answers.clear()
+            self._waiting.clear()
+            if ahead:  # it must not go on writing to slots that others are given
+                with suppress(Exception):
+                    ahead.last_hidden()
+
+    async def _let_others_join(self) -> None:
+        queued = -1
+        while queued < len(self._waiting):
+            queued = len(self._waiting)
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # an answer takes two turns of the loop to reach the one who asked
+
+    def _next_pieces(self, busy: list[Piece]) -> list[Piece]:
+        """Those of the first waiting queries, as many as one pass has room for."""
+        if len(self._answers) > self.sequences:  # in turns, writers would evict one another at every token
+            self._waiting.sort(key=lambda query: not self._cache.holds(query.owner))
+        return self._cache.unread([(query.owner, query.ids) for query in self._waiting], self.batch_tokens, busy)
+
+    def _begin(self, pieces: list[Piece]) -> _Batch:
+        queries, self._waiting = self._waiting[: len(pieces)], self._waiting[len(pieces) :]
+        return _Batch(queries, pieces, self._passes.begin(pieces))
+
+    def _begin_beside(self, batch: _Batch) -> _Batch | None:
+        """Queries that are too few to be read in the background wait for others to join them."""
+        if not self._passes.reads_in_background(batch.pieces):
+            return None
+        pieces = self._next_pieces(busy=batch.pieces)
+        return self._begin(pieces) if self._passes.reads_in_background(pieces) else None
 
     @torch.no_grad()
-    def _read_some(self) -> list[tuple[Query, Reading]]:
-        """Answers as many of the waiting queries as one pass has room for."""
-        start = time.perf_counter()
-        waiting = [(owner, query) for query, (owner, _) in self._waiting.items()]
-        if len(waiting) > self.sequences:  # in turns, writers would evict one another at every token
-            waiting.sort(key=lambda each: not self._cache.holds(each[0]))
-        sequences = [(owner, ids) for owner, (ids, _) in waiting]
-        with self._cache.extending(sequences, self.batch_tokens) as pieces:
-            hidden = self._last_hidden(pieces)
-        queries = [query for _, query in waiting[: len(pieces)]]
+    def _finish(self, batch: _Batch, start: float) -> list[Reading]:
+        queries, pieces, hidden = batch.queries, batch.pieces, batch.last_hidden()
+        self._cache.mark_read(pieces)
         logits = self.model.level_logits(hidden).cpu().numpy().astype(np.float64)
-        draws = {index: draw for index, (_, draw) in enumerate(queries) if draw}
+        draws = {index: query.draw for index, query in enumerate(queries) if query.draw}
         drawn = dict(zip(draws, self._sample(hidden[list(draws)], list(draws.values())), strict=True)) if draws else {}
         per_token = (time.perf_counter() - start) / sum(len(piece.ids) for piece in pieces)
 
@@ -123,12 +175,12 @@ class Reader:
         for at, piece in enumerate(pieces):
             token, entropy = drawn.get(at, (None, 0.0))
             readings.append(Reading(logits[at], token, per_token * len(piece.ids), entropy))
-        for (ids, draw), reading in zip(queries, readings, strict=True):
-            if draw is None:
-                self._readings[hash(ids)] = reading
+        for query, reading in zip(queries, readings, strict=True):
+            if query.draw is None:
+                self._readings[hash(query.ids)] = reading
         while len(self._readings) > REMEMBERED_READINGS:
             self._readings.popitem(last=False)
-        return list(zip(queries, readings, strict=True))
+        return readings
 
     def _sample(self, hidden: Tensor, draws: list[Draw]) -> list[tuple[int, float]]:
         """Each one's token, and the entropy of the distribution at temperature 1."""
