@@ -16,7 +16,9 @@ compare: install
 bench: install
 	$(BIN)/python benchmarks/bench.py $(LOG)
 
+# Tests start the package in dozens of processes. Where Python may not cache bytecode, each would compile it again.
 test: install
+	$(BIN)/python -m compileall -q build
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: install

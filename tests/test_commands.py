@@ -59,7 +59,7 @@ def test_with_too_few_tasks_the_router_keeps_to_the_baseline(demo_run):
     ],
 )
 def test_a_changed_setting_redoes_the_stages_that_it_affects(copied_run, override, kept):
-    short_eval = ["eval.points=2"] if kept < 5 else []  # it is redone anyway
+    short_eval = ["eval.points=2", "routers=learned"] if kept < 5 else []  # it is redone anyway
     assert cli("run", *copied_run[1], override, *short_eval).stderr.count("already done") == kept
 
 

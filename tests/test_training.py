@@ -272,7 +272,8 @@ def test_checkpointing_and_smaller_micro_batches_change_no_gradient(small, tmp_p
     thrifty = [f"{x}.{y}" for x in ("sft", "grpo") for y in ("gradient_checkpointing=true", "micro_batch_tokens=1")]
     for name, settings in {"plain": [], "thrifty": thrifty}.items():
         arguments = ["demo", *small, weights, "sft.learning_rate=0", "grpo.epochs=0.1", f"run_dir={tmp_path / name}"]
-        arguments += ["env.tasks=16", "sft.bfloat16=false", "grpo.bfloat16=false", *EVERY_WEIGHT]
+        arguments += ["env.tasks=16", "grpo.batch_size=4", "grpo.group_size=4"]
+        arguments += ["sft.bfloat16=false", "grpo.bfloat16=false", *EVERY_WEIGHT]
         for stage in ("collect", "label", "rationales", "sft", "grpo"):
             cli(stage, *arguments, *settings)
     for stage in ("sft", "grpo"):
