@@ -26,6 +26,7 @@ from stand_in import Messages, steps_of
 
 RELEASE, MODEL, EMBEDDER = "f8c7122", "gpt-oss-20b", "sentence-transformers/all-MiniLM-L12-v2"
 TRAINING_TASKS = 18  # of 50, which leaves 128 conversations
+DECISION_ROUNDS = 3
 COMMAND = [sys.executable, "-c", "from effort_router.cli.main import app; app()"]
 
 # Each is run in a process of its own, and prints the mean milliseconds of a step.
@@ -115,6 +116,16 @@ def versions_in(folder: Path) -> dict[str, Version]:
     return {"release": released, "now": Version(folder / "now", dict(os.environ))}
 
 
+def decision_times(versions: dict[str, Version], conversations: list[Messages]) -> dict[str, list[float]]:
+    """Each side's mean in each round. The sides take turns, because a shared machine's speed drifts."""
+    times: dict[str, list[float]] = {name: [] for name in [*versions, "embedding"]}
+    for _ in range(DECISION_ROUNDS):
+        for name, version in versions.items():
+            times[name].append(version.step_ms(ROUTING, "logs", conversations))
+        times["embedding"].append(versions["now"].step_ms(EMBEDDING, EMBEDDER, conversations))
+    return times
+
+
 def measure(folder: Path, log: Path, recorded: Path, parts: list[str]) -> None:
     episodes, versions = json.loads(log.read_text()), versions_in(folder)
     training = [each["traj"] for each in episodes if each["task_id"] < TRAINING_TASKS and each["trial"] < 2]
@@ -136,8 +147,7 @@ def measure(folder: Path, log: Path, recorded: Path, parts: list[str]) -> None:
             versions["release"].train(folder / "training.jsonl", url, "sft.epochs=0.1", "grpo.epochs=0.1")
             versions["now"].train(folder / "training.jsonl", url)
         if "decision" in parts:
-            times = {name: version.step_ms(ROUTING, "logs", distinct) for name, version in versions.items()}
-            report("decision_ms", times | {"embedding": versions["now"].step_ms(EMBEDDING, EMBEDDER, distinct)})
+            report("decision_ms", decision_times(versions, distinct))
         for count in (64, 128) if "proxy" in parts else ():
             rates = {name: each.through_proxy(url, unseen[:count], drafts=False) for name, each in versions.items()}
             rates["now, with drafts"] = versions["now"].through_proxy(url, unseen[:count], drafts=True)
