@@ -236,16 +236,18 @@ def test_each_token_is_read_once(models):
     assert read == [40] * 10
 
 
-def test_more_writers_than_the_cache_holds_still_read_each_token_once(models):
-    reader, read = counting_reader(models[0], slots=2)
+@pytest.mark.parametrize("slots", [2, 8])
+def test_more_writers_than_the_cache_holds_still_read_each_token_once(models, slots, cores):
+    reader, read = counting_reader(models[0], slots)
+    reader.batch_tokens = 350
 
     async def write(seed):
         ids = (seed, *tokens(random.Random(seed), 99))
         for _ in range(10):
             ids += ((await reader.read(seed, ids, Draw())).token,)
 
-    side_by_side(write, 5)
-    assert sum(read) == 5 * 109
+    side_by_side(write, 20)
+    assert sum(read) == 20 * 109
 
 
 @torch.no_grad()

@@ -52,12 +52,14 @@ class KvCache:
     def unread(self, sequences: Sequence[tuple[object, Ids]], tokens: int, busy: Sequence[Piece] = ()) -> list[Piece]:
         """What is left to read of the first (owner, ids) pairs that fit `tokens`: at least one, if a slot is free.
 
-        The `busy` pieces are being read, and keep their slots.
+        The `busy` pieces are being read. They keep their slots, and so do the owners who may get a turn.
         """
+        sequences = sequences[: self.slots - len(busy)]
+        held = [self._owners.index(owner) for owner, _ in sequences if self.holds(owner)]
         self._clock += 1
-        self._last_used[[piece.start // self._longest for piece in busy]] = self._clock
+        self._last_used[held + [piece.start // self._longest for piece in busy]] = self._clock
         pieces: list[Piece] = []
-        for owner, ids in sequences[: self.slots - len(busy)]:
+        for owner, ids in sequences:
             array = np.frombuffer(struct.pack(f"{len(ids)}i", *ids), np.int32)  # three times as fast as np.array
             slot, past = self._place(owner, array)
             tokens -= len(ids) - past
