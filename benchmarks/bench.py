@@ -33,7 +33,6 @@ OUT = Path("runs/bench.json")
 RECIPES = {"ours": "qwen3", "paper": "paper"}
 DECISIONS, SFT_EPISODES, GRPO_TASKS, GROUP = (16, 16, 2, 8) if GPU else (16, 4, 1, 3)  # of one round
 ROUNDS, CPU_LAYERS = 3, 4
-ENGINES = ("default", "compiled") if GPU else ()
 
 
 def one_round(settings: list[str], episodes: list[Trajectory]) -> dict[str, dict[str, float]]:
@@ -47,18 +46,14 @@ def one_round(settings: list[str], episodes: list[Trajectory]) -> dict[str, dict
 
 
 async def ours_alone(settings: list[str]) -> dict[str, float]:
-    router = decisions.build("qwen3", *settings)
-    return {"late_over_early": await decisions.late_over_early(router), "error": await decisions.score_error(router)}
-
-
-async def long_steps(settings: list[str], compiled: bool) -> dict[str, float]:
-    """Decisions that read 340 new tokens after about 3,200."""
-    router = decisions.build("qwen3", *settings, *decisions.UNCLIPPED, compiled=compiled)
-    return {
-        "ms": await decisions.unclipped_latency(router, 30),
-        "a_second_at_64": await decisions.throughput(router, 64),
-        "error": await decisions.score_error(router),
-    }
+    figures = {"late_over_early": await decisions.late_over_early(decisions.build("qwen3", *settings))}
+    figures["score_error"] = await decisions.score_error(decisions.build("qwen3", *settings))
+    if GPU:
+        ours = decisions.build("qwen3", *settings, *decisions.UNCLIPPED)
+        figures["unclipped_ms"] = await decisions.unclipped_latency(ours, 30)
+        figures["unclipped_a_second_at_64"] = await decisions.throughput(ours, 64)
+        figures["unclipped_paper_ms"] = await decisions.unclipped_latency(decisions.build("paper", *settings), 5)
+    return figures
 
 
 def measure(model: str, log: str | None) -> dict[str, Any]:
@@ -74,7 +69,6 @@ def measure(model: str, log: str | None) -> dict[str, Any]:
         "views": {name: recipe_config(recipe).router.view for name, recipe in RECIPES.items()},
         "rounds": [one_round(settings, episodes[number::ROUNDS][:DECISIONS]) for number in range(ROUNDS)],
         "ours_alone": asyncio.run(ours_alone(settings)),
-        "long_steps": {name: asyncio.run(long_steps(settings, name == "compiled")) for name in ENGINES},
         "simulated_labelling": {rule: lazy_share(rule) for rule in ("majority", "unanimous")},
     }
 

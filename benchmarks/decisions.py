@@ -25,7 +25,7 @@ NEW_TOKENS, STEPS = 340, 10  # the last step reads 340 tokens after about 3,200
 UNCLIPPED = ("router.view.observation_tokens=512", "router.view.glance_tokens=null")
 
 
-def build(recipe: str, *settings: str, reads_on: bool = True, compiled: bool = False) -> LearnedRouter:
+def build(recipe: str, *settings: str, reads_on: bool = True) -> LearnedRouter:
     """An untrained router. Ours reads on wherever it can, which is its slowest, or else never."""
     config = recipe_config(recipe, *settings)
     model, tokenizer = load_base(config.router, 3, config.objective.target)
@@ -34,7 +34,7 @@ def build(recipe: str, *settings: str, reads_on: bool = True, compiled: bool = F
     routing = untrained_routing(config, load_suite(config), model, Objective(1, 1, [1, 2, 3], STEPS, "high"))
     if routing.target == "utility":
         routing = replace(routing, offsets=[*routing.offsets[:-1], 1e3 if reads_on else -1e3])
-    router = LearnedRouter.in_process(model, tokenizer, routing, compiled=compiled)
+    router = LearnedRouter.in_process(model, tokenizer, routing)
     router.encoder.end = 0  # a token that is never chosen, so that every rationale runs to its full length
     return router
 

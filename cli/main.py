@@ -96,9 +96,6 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="A vLLM server that serves the checkpoint, in place of this process."),
     ] = None,
-    compile: Annotated[
-        bool | None, typer.Option("--compile", help="On a GPU, start later and decide faster. Needs a C compiler.")
-    ] = None,
     deadline: Annotated[
         float | None, typer.Option(help="Seconds to wait for the router: 2, or 30 if it writes a rationale first.")
     ] = None,

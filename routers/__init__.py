@@ -9,11 +9,8 @@ if TYPE_CHECKING:
     from effort_router.routers.learned.router import LearnedRouter
 
 
-def load_router(path_or_hub_id: str | Path, device: str | None = None, compile: bool = False) -> "LearnedRouter":
-    """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one.
-
-    On a GPU, `compile` makes the first decision slow and the others faster.
-    """
+def load_router(path_or_hub_id: str | Path, device: str | None = None) -> "LearnedRouter":
+    """Open a checkpoint folder, a run directory or a Hub repository, on the GPU if there is one."""
     configure_numerics()
     from effort_router.routers.learned.sources import find_checkpoint
 
@@ -23,4 +20,4 @@ def load_router(path_or_hub_id: str | Path, device: str | None = None, compile: 
     from effort_router.routers.learned.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
-    return LearnedRouter.in_process(model, tokenizer, routing, device, compiled=compile)
+    return LearnedRouter.in_process(model, tokenizer, routing, device)

@@ -52,7 +52,7 @@ def load(settings: Settings, unless_named: str | None = None) -> Loaded | None:
 
     deadline = settings.deadline or (DEADLINE_WITH_RATIONALE if routing.rationale.comes_first else DEADLINE)
     url = settings.router_url
-    router = _on_server(folder, routing, url, deadline) if url else _in_process(folder, routing, bool(settings.compile))
+    router = _on_server(folder, routing, url, deadline) if url else _in_process(folder, routing)
     # This spares the first request the network's warming up.
     router.route([{"role": "user", "content": "Hello."}], settings.cost_weight, settings.point)
 
@@ -76,13 +76,13 @@ def _name(folder: Path, point: OperatingPoint) -> str:
     return digest.hexdigest()[:12]
 
 
-def _in_process(folder: Path, routing: Routing, compiled: bool) -> "LearnedRouter[Any]":
+def _in_process(folder: Path, routing: Routing) -> "LearnedRouter[Any]":
     from effort_router.routers.engine.kv_cache import Room
     from effort_router.routers.learned.router import LearnedRouter
     from effort_router.routers.learned.weights import load_checkpoint
 
     model, tokenizer = load_checkpoint(folder, routing)
-    return LearnedRouter.in_process(model, tokenizer, routing, room=Room(CONVERSATIONS), compiled=compiled)
+    return LearnedRouter.in_process(model, tokenizer, routing, room=Room(CONVERSATIONS))
 
 
 def _on_server(folder: Path, routing: Routing, url: str, deadline: float) -> "LearnedRouter[Any]":

@@ -16,7 +16,7 @@ SERVER_KEY = "EFFORT_ROUTER_SERVER_KEY"
 UPSTREAM_KEY = "EFFORT_ROUTER_UPSTREAM_KEY"
 MEGABYTE = 2**20
 RECORDED_LOG = "traffic.jsonl"
-NEED_A_ROUTER = ("point", "cost_weight", "effort_updates", "level", "router_url", "compile", "deadline")
+NEED_A_ROUTER = ("point", "cost_weight", "effort_updates", "level", "router_url", "deadline")
 
 
 def key_in(variable: str) -> str | None:
@@ -53,7 +53,6 @@ class Settings(BaseModel, frozen=True, allow_inf_nan=False):
     level: list[str] | None
     price: str | None
     router_url: BaseUrl | None
-    compile: bool | None
     deadline: PositiveFloat | None
     log: UserPath | None
     log_text: bool | None

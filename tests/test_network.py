@@ -123,16 +123,15 @@ def test_cached_reading_agrees_through_batches_forks_restarts_and_evictions(mode
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("compiled", [False, True])
 @torch.no_grad()
-def test_a_short_read_after_a_long_past_agrees(models, device, compiled):
+def test_a_short_read_after_a_long_past_agrees(models, device):
     model, plain = models
     for each in models:  # sharp attention, so that a key seen twice or not at all would show
         for layer in each.lm.model.layers:
             layer.self_attn.q_norm.weight *= 3
             layer.self_attn.o_proj.weight *= 5
     bfloat16 = device == "cuda"
-    reader = Reader(model, torch.device(device), 2000, Room(4), bfloat16, compiled)
+    reader = Reader(model, torch.device(device), 2000, Room(4), bfloat16)
 
     async def converse(seed):
         ids = tokens(random.Random(seed), 2000)

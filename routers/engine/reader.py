@@ -81,7 +81,6 @@ class Reader:
         longest: int,
         room: Room,
         bfloat16: bool = False,
-        compiled: bool = False,
     ) -> None:
         fast = device.type == "cuda" and bfloat16
         self.model = for_inference(model, device, torch.bfloat16 if bfloat16 else torch.float32)
@@ -89,7 +88,7 @@ class Reader:
         self.sequences = self._cache.slots  # that it can keep at once
         self.batch_tokens = 8192 if fast else max(1024, 512 * cores_for(device))
         cache = self._cache.tensor
-        self._passes: Passes = GraphedPasses(model, cache, longest, compiled) if fast else PlainPasses(model, cache)
+        self._passes: Passes = GraphedPasses(model, cache, longest) if fast else PlainPasses(model, cache)
         self._readings: OrderedDict[int, Reading] = OrderedDict()
         self._answers: dict[tuple[Ids, Draw | None], asyncio.Future[Reading]] = {}
         self._waiting: list[_Query] = []  # those that are in no batch yet

@@ -47,7 +47,6 @@ class LearnedRouter(Generic[R]):
         routing: Routing,
         device: str | torch.device | None = None,
         room: Room = ROOM,
-        compiled: bool = False,
     ) -> "LearnedRouter[Reader]":
         encode = Encoder(tokenizer)
         cues = [encode.rationale_cue(level) for level in (None, *routing.levels)]
@@ -57,7 +56,7 @@ class LearnedRouter(Generic[R]):
             more += len(encode.encode(DRAFT_CUE + LENGTH_MARK * MOST_LENGTH_MARKS)) + routing.view.observation_tokens
         device = torch.device(device or best_device())
         bfloat16 = _reads_in_bfloat16(model, routing, device)
-        reader = Reader(model, device, routing.view.window + max(rationale, more), room, bfloat16, compiled)
+        reader = Reader(model, device, routing.view.window + max(rationale, more), room, bfloat16)
         return LearnedRouter(reader, tokenizer, routing)
 
     def route(
