@@ -12,6 +12,7 @@ import torch
 from effort_router.core.config.training import RouterConfig
 from effort_router.routers.engine.attention import PackedRows
 from effort_router.routers.engine.cores import map_on_cores
+from effort_router.routers.engine.inference import for_inference
 from effort_router.routers.engine.kv_cache import KvCache, Room
 from effort_router.routers.engine.reader import Draw, Reader
 from effort_router.routers.engine.rows import Branch, Mark, Row
@@ -209,6 +210,34 @@ def test_slots_that_are_being_read_go_to_nobody_else(models):
     busy = cache.unread(sequences, tokens=10)
     others = cache.unread(sequences[4:], tokens=100, busy=busy)
     assert [piece.start for piece in busy] == [0, 10] and sorted(piece.start for piece in others) == [20, 30]
+
+
+def test_a_newcomer_takes_over_a_slot_only_where_nothing_is_lost(models):
+    cache = KvCache(models[0].config, torch.float32, torch.device("cpu"), longest=10, room=Room(8))
+
+    def read(*sequences):
+        pieces = cache.unread([(object(), ids) for ids in sequences], tokens=100)
+        cache.mark_read(pieces)
+        return [(piece.start, piece.past) for piece in pieces]
+
+    assert read((1, 2, 3)) == [(0, 0)]
+    assert read((1, 2, 3, 4)) == [(0, 3)]
+    assert read((1, 2, 9)) == [(10, 2)]
+    assert read((1, 2, 3, 4, 5), (1, 2, 3, 4, 6)) == [(0, 4), (20, 4)]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("cores", [1, 2, 3, 8], indirect=True)
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_feed_forward_block_gives_the_same_on_any_number_of_cores(models, cores, bias):
+    model, states = models[0], torch.randn(1, 5, models[0].config.hidden_size)
+    block = model.lm.model.layers[0].mlp
+    if bias:
+        for linear in (block.gate_proj, block.up_proj, block.down_proj):
+            linear.bias = torch.nn.Parameter(torch.randn(linear.out_features))
+    wanted = block(states)
+    ready = for_inference(model, torch.device("cpu"), torch.float32)
+    torch.testing.assert_close(ready.lm.model.layers[0].mlp(states), wanted)
 
 
 @pytest.mark.parametrize("cores", [2], indirect=True)

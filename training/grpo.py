@@ -28,8 +28,8 @@ from effort_router.core.errors import UserError
 from effort_router.core.progress import note
 from effort_router.core.seeds import seed_of
 from effort_router.experiment.experiment import Experiment
+from effort_router.routers.engine.inference import for_inference
 from effort_router.routers.engine.model import RouterModel
-from effort_router.routers.engine.reader import for_inference
 from effort_router.routers.learned.routing import Routing
 from effort_router.routers.learned.session import Choice
 from effort_router.routers.learned.sources import find_checkpoint

@@ -25,7 +25,7 @@ class Room:
 
 
 class KvCache:
-    """One slot for each conversation, which starts from a copy of the longest prefix that any slot holds."""
+    """One slot for each conversation, which starts from the longest prefix that any slot holds."""
 
     def __init__(
         self, config: PretrainedConfig, dtype: torch.dtype, device: torch.device, longest: int, room: Room
@@ -78,7 +78,7 @@ class KvCache:
         same[:, -1] = False
         common = same.argmin(axis=1)
         past = int(common.max())
-        slot = self._owners.index(owner) if self.holds(owner) else int(self._last_used.argmin())
+        slot = self._owners.index(owner) if self.holds(owner) else self._slot_for_newcomer(common, past)
         if common[slot] < past:
             to, source = slot * self._longest, int(common.argmax()) * self._longest
             self.tensor[:, :, to : to + past] = self.tensor[:, :, source : source + past]
@@ -87,6 +87,14 @@ class KvCache:
         self._owners[slot] = owner
         self._last_used[slot] = self._clock
         return slot, past
+
+    def _slot_for_newcomer(self, common: np.ndarray, past: int) -> int:
+        """One that holds its prefix and nothing else, which spares a copy, or else the least recently used.
+
+        `route` is a newcomer at every step of a conversation.
+        """
+        is_continued = (common == past) & (self._tokens[:, past] == EMPTY) & (self._last_used < self._clock)
+        return int(is_continued.argmax() if past and is_continued.any() else self._last_used.argmin())
 
 
 def _free_bytes(device: torch.device) -> int:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from transformers.models.llama.modeling_llama import rotate_half
 
 EVERY_TOKEN = slice(None)
 
@@ -44,4 +43,9 @@ def _projected(attention: Any, kind: str, states: Tensor) -> Tensor:
 
 
 def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return heads * cos[:, None] + rotate_half(heads) * sin[:, None]
+    """Each number of a head's first half turns with its partner in the second."""
+    rotated, half = heads * cos[:, None], heads.shape[-1] // 2
+    sin = sin[:, None, :, :half]
+    rotated[..., :half].addcmul_(heads[..., half:], sin, value=-1)
+    rotated[..., half:].addcmul_(heads[..., :half], sin)
+    return rotated

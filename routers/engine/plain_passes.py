@@ -44,7 +44,7 @@ class PlainPasses:
         order = torch.tensor([at for share in shares for at in share])
         return lambda: torch.cat(list(parts))[order.argsort()]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _pass(self, pieces: list[Piece]) -> Tensor:
         """The same as `model.hidden(layout)[layout.last]`."""
         body, layout = self._model.lm.model, CachedPieces(pieces, self._cache)

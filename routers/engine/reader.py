@@ -10,11 +10,12 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from effort_router.routers.engine.attention import Piece
 from effort_router.routers.engine.cores import cores_for
 from effort_router.routers.engine.cuda_graphs import GraphedPasses
+from effort_router.routers.engine.inference import for_inference
 from effort_router.routers.engine.kv_cache import KvCache, Room
 from effort_router.routers.engine.model import RouterModel
 from effort_router.routers.engine.plain_passes import PlainPasses
@@ -194,17 +195,3 @@ class Reader:
         is_wanted = any(draw.with_entropy for draw in draws)
         entropies = torch.special.entr(logits.softmax(-1)).sum(-1) if is_wanted else torch.zeros(len(draws))
         return list(zip(tokens.tolist(), entropies.tolist(), strict=True))
-
-
-def for_inference(model: RouterModel, device: torch.device, dtype: torch.dtype) -> RouterModel:
-    # torch's RMSNorm is one GPU kernel where transformers' is eight.
-    for name, module in list(model.named_modules()):
-        if type(module).__name__.endswith("RMSNorm") and not isinstance(module, nn.RMSNorm):
-            fused = nn.RMSNorm(len(module.weight), module.variance_epsilon)
-            fused.weight = module.weight
-            model.set_submodule(name, fused)
-    # Parameters only: the rotary frequencies are a buffer that must stay in float32. They are copied because they may
-    # be a trainer's too, or mapped from a file that a new checkpoint is copied over.
-    for parameter in model.lm.parameters():
-        parameter.data = parameter.data.to(device, dtype, copy=True)
-    return model.to(device).eval().requires_grad_(False)

@@ -1,9 +1,11 @@
 """The learned router: view, network and routing settings put together."""
 
 import asyncio
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import torch
@@ -117,7 +119,14 @@ class LearnedRouter(Generic[R]):
             explanation = explanation_of(session.choices[-1], decision.level, routing, session.point, written)
             return decision, replace(explanation, point=routing.name_of(chosen))
 
-        return self._thread.submit(asyncio.run, map_concurrently(decide, asks, ROOM.conversations, None)).result()
+        work = map_concurrently(decide, asks, ROOM.conversations, None)
+        return self._thread.submit(lambda: self._loop.run_until_complete(work)).result()
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        loop = asyncio.new_event_loop()
+        weakref.finalize(self, loop.close)
+        return loop
 
     def start(
         self, point: OperatingPoint | None = None, exploration: Exploration | None = None, drafts: bool = False
