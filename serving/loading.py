@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from effort_router.core.config.models import Level
 from effort_router.core.errors import UserError
+from effort_router.core.heap import import_for_good
 from effort_router.core.progress import note
 from effort_router.core.wire import APIS
 from effort_router.core.wire.levels import same_model
@@ -52,6 +53,7 @@ def load(settings: Settings, unless_named: str | None = None) -> Loaded | None:
 
     deadline = settings.deadline or (DEADLINE_WITH_RATIONALE if routing.rationale.comes_first else DEADLINE)
     url = settings.router_url
+    import_for_good("effort_router.routers.learned.router")
     router = _on_server(folder, routing, url, deadline) if url else _in_process(folder, routing)
     # This spares the first request the network's warming up.
     router.route([{"role": "user", "content": "Hello."}], settings.cost_weight, settings.point)

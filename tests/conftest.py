@@ -1,3 +1,4 @@
+import gc
 import json
 import socket
 import subprocess
@@ -21,6 +22,10 @@ settings.load_profile("quick")
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from effort_router.cli.main import app; app()"]
 EVERY_WEIGHT = ["grpo.directions=null", "grpo.learning_rate=5e-6", "grpo.temperature=null"]  # in place of the demo's
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that the test modules have imported
 
 
 def cli(*arguments, code=0):

@@ -1,16 +1,13 @@
 """The learned router: view, network and routing settings put together."""
 
-import asyncio
-import weakref
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
 from typing import Generic, TypeVar
 
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from effort_router.core.blocking import BlockingRunner
 from effort_router.core.episode import Decision
 from effort_router.core.files import parse
 from effort_router.core.ledger import total
@@ -39,8 +36,7 @@ class LearnedRouter(Generic[R]):
         self.reader = reader
         self.routing = routing
         self.encoder = Encoder(tokenizer, routing.shared_text)
-        # The blocking methods run here, so they work from any thread and inside a running event loop.
-        self._thread = ThreadPoolExecutor(1)
+        self._runner = BlockingRunner()
 
     @staticmethod
     def in_process(
@@ -119,14 +115,7 @@ class LearnedRouter(Generic[R]):
             explanation = explanation_of(session.choices[-1], decision.level, routing, session.point, written)
             return decision, replace(explanation, point=routing.name_of(chosen))
 
-        work = map_concurrently(decide, asks, ROOM.conversations, None)
-        return self._thread.submit(lambda: self._loop.run_until_complete(work)).result()
-
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
-        weakref.finalize(self, loop.close)
-        return loop
+        return self._runner.run(map_concurrently(decide, asks, ROOM.conversations, None))
 
     def start(
         self, point: OperatingPoint | None = None, exploration: Exploration | None = None, drafts: bool = False
