@@ -23,6 +23,7 @@ from workload import QWEN3_1_7B, RATIONALE_TOKENS, generated_episodes, recipe_co
 
 from effort_router.core.errors import exit_on_user_error
 from effort_router.core.files import write_json
+from effort_router.core.messages import transcript
 from effort_router.core.progress import note
 from effort_router.core.records import Trajectory
 from effort_router.core.text import Table, markdown
@@ -30,6 +31,7 @@ from effort_router.envs.data.logs.reader import read_logs
 
 GPU = torch.cuda.is_available()
 OUT = Path("runs/bench.json")
+CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RECIPES = {"ours": "qwen3", "paper": "paper"}
 DECISIONS, SFT_EPISODES, GRPO_TASKS, GROUP = (16, 16, 2, 8) if GPU else (16, 4, 1, 3)  # of one round
 ROUNDS, CPU_LAYERS = 3, 4
@@ -56,15 +58,17 @@ async def ours_alone(settings: list[str]) -> dict[str, float]:
     return figures
 
 
-def measure(model: str, log: str | None) -> dict[str, Any]:
+def measure(log: str | None, scratch: Path) -> dict[str, Any]:
     episodes = (
         list({each.task_id: each for each in read_logs([log]).trajectories}.values()) if log else generated_episodes(50)
     )
     random.Random(0).shuffle(episodes)
-    settings = [f"router.base={model}", *([] if GPU else [f"router.layers={CPU_LAYERS}"])]
+    if GPU:  # a tokenizer that had not met the log's words would spell them out, and so lengthen the paper's view
+        save_random_qwen3(scratch, QWEN3_1_7B, [transcript(each.messages) for each in episodes] if log else [])
+    settings = [f"router.base={scratch}"] if GPU else [f"router.base={CPU_MODEL}", f"router.layers={CPU_LAYERS}"]
     return {
         "device": torch.cuda.get_device_name() if GPU else f"CPU, {torch.get_num_threads()} threads",
-        "model": "Qwen3-1.7B's architecture, random weights" if GPU else f"{CPU_LAYERS} layers of {model}",
+        "model": "Qwen3-1.7B's architecture, random weights" if GPU else f"{CPU_LAYERS} layers of {CPU_MODEL}",
         "episodes": Path(log).name if log else "generated",
         "views": {name: recipe_config(recipe).router.view for name, recipe in RECIPES.items()},
         "rounds": [one_round(settings, episodes[number::ROUNDS][:DECISIONS]) for number in range(ROUNDS)],
@@ -92,9 +96,7 @@ def table_of(rounds: list[dict[str, dict[str, float]]]) -> Table:
 
 if __name__ == "__main__":
     with exit_on_user_error(), tempfile.TemporaryDirectory() as folder:
-        if GPU:
-            save_random_qwen3(Path(folder), QWEN3_1_7B)
-        figures = measure(folder if GPU else "HuggingFaceTB/SmolLM2-135M-Instruct", next(iter(sys.argv[1:]), None))
+        figures = measure(next(iter(sys.argv[1:]), None), Path(folder))
     OUT.parent.mkdir(exist_ok=True)
     write_json(OUT, figures)
     print(markdown(table_of(figures["rounds"])))

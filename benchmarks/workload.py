@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -43,13 +44,15 @@ def filler(rng: random.Random, tokens: int) -> str:
     return " ".join(rng.choices(WORDS, k=tokens))
 
 
-def save_random_qwen3(folder: Path, shape: dict[str, int]) -> None:
-    """Qwen3's architecture with seeded random weights, and a tokenizer of that size trained on the help desk."""
+def save_random_qwen3(folder: Path, shape: dict[str, int], texts: Iterable[str] = ()) -> None:
+    """Qwen3's architecture with seeded random weights, and a tokenizer trained on the help desk and on `texts`."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     corpus = [POLICY, json.dumps(TOOLS), " ".join(["", *PRODUCTS, *WORDS, *REQUESTS.values(), "\nassistant: \nuser:"])]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    tokenizer.train_from_iterator(corpus, trainers.BpeTrainer(initial_alphabet=alphabet, show_progress=False))
+    tokenizer.train_from_iterator(
+        [*corpus, *texts], trainers.BpeTrainer(initial_alphabet=alphabet, show_progress=False)
+    )
     spec = json.loads(tokenizer.to_str())
     vocabulary = spec["model"]["vocab"]
     vocabulary |= {f"unused{index}": index for index in range(len(vocabulary), shape["vocab_size"] - 32)}
