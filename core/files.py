@@ -89,6 +89,11 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         raise refusal("the list is never closed, so the file may be cut short")
 
 
+def most_torn_lines(whole: int) -> float:
+    """Of a log with `whole` whole lines. A crash tears one line, so more than these have another cause."""
+    return max(3, 0.01 * whole)
+
+
 def too_deep(value: Any) -> bool:
     """Whether lists and objects are nested more than `DEEPEST` deep."""
     layer = [value] if isinstance(value, dict | list) else []

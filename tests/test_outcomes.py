@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 
 import pytest
 from conftest import cli, read_lines, write_lines
@@ -12,6 +13,7 @@ from effort_router.core.identity import logged_name
 from effort_router.envs.data.logs.reader import read_logs
 from effort_router.envs.loading import load_suite
 from effort_router.experiment.stamps import stamps_of
+from effort_router.serving.log import Log
 
 
 def proxied(name, *texts, **more):
@@ -82,17 +84,30 @@ def test_outcomes_choose_the_references_and_outdate_the_stages(tmp_path):
     assert all(stamps[0][stage] != stamps[1][stage] for stage in stamps[0])
 
 
-def test_a_last_line_that_is_torn_anywhere_is_left_out(tmp_path):
+def test_a_line_that_is_torn_anywhere_is_left_out_also_once_the_proxy_has_gone_on(tmp_path):
     log = write_lines(tmp_path / "log.jsonl", proxied("1", "Half an emoji: \ud83d", "Done"))
     whole, last = log.read_bytes(), json.dumps(proxied("2", "Blåbær", "Done")[0], ensure_ascii=False).encode()
-    for end in range(1, len(last)):
-        log.write_bytes(whole + last[:end])
+    for torn in [b"\0" * 9, *(last[:end] for end in range(1, len(last)))]:
+        log.write_bytes(whole + torn)
         logs = read_logs([log])
-        assert outcomes_of(logs.trajectories) == {"Half an emoji: ?": None} and "still being written" in logs.notes[0]
-    log.write_bytes(whole + last)
-    assert len(read_logs([log]).trajectories) == 2
-    log.write_bytes(whole + last[:-9] + b"\n" + whole)
-    with pytest.raises(UserError, match="line 2"):
+        assert outcomes_of(logs.trajectories) == {"Half an emoji: ?": None} and "partly written" in logs.notes[0]
+        with closing(Log(log)) as restarted:
+            restarted.write(json.loads(last) | {"time": None})
+        logs = read_logs([log])
+        assert len(logs.trajectories) == 2 and logs.notes[0].startswith("1 lines were only partly written")
+
+
+def test_whole_lines_are_never_taken_for_torn_ones_and_many_torn_ones_are_refused(tmp_path):
+    log = write_lines(tmp_path / "log.jsonl", proxied("1", "Hello", "Done"))
+    whole, last = log.read_bytes(), json.dumps(proxied("2", "Blåbær", "Done")[0], ensure_ascii=False)
+    for content in (whole + last.encode(), whole.strip() + last.encode(), whole + last.encode("utf-8-sig")):
+        log.write_bytes(content)
+        assert len(read_logs([log]).trajectories) == 2
+    log.write_bytes(whole + last.encode("cp1252"))
+    with pytest.raises(UserError, match="not UTF-8"):
+        read_logs([log])
+    log.write_bytes(whole + (last[:-9].encode() + b"\n") * 4)
+    with pytest.raises(UserError, match=r"line 2: .*lines like it: 4"):
         read_logs([log])
 
 

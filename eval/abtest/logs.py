@@ -16,7 +16,7 @@ from fsspec.utils import infer_compression
 from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError
 
 from effort_router.core.errors import UserError
-from effort_router.core.files import describe, read_bytes
+from effort_router.core.files import describe, most_torn_lines, read_bytes
 from effort_router.core.wire.bodies import decode
 
 K = TypeVar("K")
@@ -29,9 +29,6 @@ REQUEST = np.dtype(
 OUTCOME = np.dtype([("name", "i8"), ("time", "f8"), ("success", "f8")])
 _pack_request, _pack_outcome = struct.Struct("5q4d").pack, struct.Struct("q2d").pack
 NO_NAME = -1
-
-# A crash tears one line. More than a few, and more than this share of a file, have another cause.
-FEW_TORN, TORN_SHARE = 3, 0.01
 
 
 class Setting(NamedTuple):
@@ -123,7 +120,7 @@ class _Reader:
                 is_cut_short = text.startswith(b'{"') and not content.endswith(b"\n") and b"\r" not in text
             else:
                 whole += 1
-        allowed = max(FEW_TORN, TORN_SHARE * whole) if whole else int(is_cut_short)
+        allowed = most_torn_lines(whole) if whole else int(is_cut_short)
         if len(torn) > allowed:
             raise _not_a_log(path, torn[0], f"it is not one JSON object in UTF-8 (lines like it: {len(torn):,})")
         self.torn += [f"{path}, line {number}" for number in torn]

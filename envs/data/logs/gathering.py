@@ -104,6 +104,9 @@ def _read(path: Path, among_others: bool) -> Iterator[Found | Trajectory]:
     """In a folder, a file that opens with no log at all is something else, such as a dataset's description."""
     try:
         for number, (place, record) in enumerate(records_of(path)):
+            if isinstance(record, Skipped):
+                yield record
+                continue
             try:
                 yield from _imported(record) if _is_imported(record) else recognise(record, path)
             except UnknownFormat:

@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from effort_router.core.errors import UserError
-from effort_router.core.files import TOO_DEEP, json_lines, read_bytes, read_text, too_deep, unpacked_name
+from effort_router.core.files import (
+    TOO_DEEP,
+    json_lines,
+    most_torn_lines,
+    read_bytes,
+    read_text,
+    too_deep,
+    unpacked_name,
+)
 from effort_router.core.hub_ids import HOW_TO_INSIST, has_hub_shape, is_hub_id
 from effort_router.envs.data.logs.chat import json_object, mended
 from effort_router.envs.data.logs.formats.bare import BARE_KEY, is_message
@@ -19,7 +27,7 @@ from effort_router.envs.data.logs.formats.proxy import PROXY_LINE
 from effort_router.envs.data.logs.logged import Record, Skipped, conversation_in
 from effort_router.envs.data.parquet import parquet_rows
 
-Records = Iterator[tuple[str, Record]]  # each with its place in the file
+Records = Iterator[tuple[str, Record | Skipped]]  # each with its place in the file
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".eval", ".traj")
 ROTATED = re.compile(r"[.-]\d[\d_-]*$")  # as in `traffic.jsonl.1` and `traffic.jsonl-20270104`
@@ -55,7 +63,7 @@ def files_of(source: str | Path) -> tuple[list[Path], list[Path]]:
 
 
 def records_of(path: Path) -> Records:
-    """Raises Skipped at a last line that the proxy has not finished."""
+    """A line that the proxy is still writing, or that a crash tore, is Skipped."""
     suffix = _suffix(path)
     if suffix in TABLES:
         raise UserError(f"{path} is a table. Export logs as JSON; a table of outcomes goes after --outcomes.")
@@ -82,25 +90,45 @@ def _head(path: Path) -> bytes:
         return file.read(HEAD_BYTES)
 
 
-def _objects(path: Path, is_growing: bool) -> Iterator[tuple[int, Record]]:
+def _objects(path: Path, is_proxys: bool) -> Iterator[tuple[int, Record | Skipped]]:
     """As `json_lines`, but a line at a time for as long as each holds one object, since a log may not fit in memory."""
     if not path.is_file():
         yield from json_lines(path)
         return
+    whole, torn = 0, []
     with _open(path) as file:
-        lines = ((number, line) for number, line in enumerate(file, start=1) if not line.isspace())
-        for done, (number, line) in enumerate(lines):
+        for number, line in enumerate(file, start=1):
             if (record := json_object(line)) is not None:
+                whole += 1
                 yield number, record
-            elif is_growing and not line.endswith(b"\n"):
-                raise Skipped("lines were still being written")
+            elif line.isspace():
+                continue
+            elif is_proxys and _is_torn(line):
+                torn.append(number)
+                yield number, Skipped("lines were only partly written")
             else:
-                yield from islice(json_lines(path), done, None)
+                yield from islice(json_lines(path), whole, None)
                 return
+    if len(torn) > most_torn_lines(whole):
+        raise UserError(f"{path}, line {torn[0]}: it is not a whole JSON object (lines like it: {len(torn):,})")
 
 
-def _json_records(path: Path, is_growing: bool) -> Records:
-    for number, (line, record) in enumerate(_objects(path, is_growing), start=1):
+def _is_torn(line: bytes) -> bool:
+    """Whether no whole value opens the line. One that is whole, but unusual, is left to `json_lines`."""
+    try:
+        json.JSONDecoder().raw_decode(line.decode("utf-8-sig", errors="replace").strip())
+    except json.JSONDecodeError:
+        return True
+    except RecursionError:
+        return False
+    return False
+
+
+def _json_records(path: Path, is_proxys: bool) -> Records:
+    for number, (line, record) in enumerate(_objects(path, is_proxys), start=1):
+        if isinstance(record, Skipped):
+            yield f"line {line}", record
+            continue
         if number == 1 and is_message(record):
             yield from _message_lists(path)
             return
