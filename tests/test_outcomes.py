@@ -106,6 +106,9 @@ def test_whole_lines_are_never_taken_for_torn_ones_and_many_torn_ones_are_refuse
     log.write_bytes(whole + last.encode("cp1252"))
     with pytest.raises(UserError, match="not UTF-8"):
         read_logs([log])
+    log.write_bytes(whole + last[:-1].encode() + b",}\n")
+    with pytest.raises(UserError, match="line 2: expected one JSON object"):
+        read_logs([log])
     log.write_bytes(whole + (last[:-9].encode() + b"\n") * 4)
     with pytest.raises(UserError, match=r"line 2: .*lines like it: 4"):
         read_logs([log])

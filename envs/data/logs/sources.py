@@ -114,11 +114,11 @@ def _objects(path: Path, is_proxys: bool) -> Iterator[tuple[int, Record | Skippe
 
 
 def _is_torn(line: bytes) -> bool:
-    """Whether no whole value opens the line. One that is whole, but unusual, is left to `json_lines`."""
+    """Whether it ends before its object does. A line with any other fault is left to `json_lines`."""
     try:
         json.JSONDecoder().raw_decode(line.decode("utf-8-sig", errors="replace").strip())
-    except json.JSONDecodeError:
-        return True
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated string") or "}" not in error.doc[error.pos :]
     except RecursionError:
         return False
     return False
