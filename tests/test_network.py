@@ -172,7 +172,10 @@ def test_a_twin_shares_weights_until_it_is_made_a_reader(models):
 
 @torch.no_grad()
 @pytest.mark.parametrize("layers", [1, 2])
-def test_new_weights_replace_all_that_was_read_with_the_old(models, layers):
+@pytest.mark.parametrize("has_table", [True, False])
+def test_new_weights_replace_all_that_was_read_with_the_old(models, layers, has_table, monkeypatch):
+    if not has_table:  # as on a GPU
+        monkeypatch.setattr("effort_router.routers.engine.plain_passes.FirstLayerTable", lambda model: None)
     model, plain = models
     for each in models:
         del each.lm.model.layers[layers:]

@@ -25,17 +25,20 @@ class PlainPasses:
     def __init__(self, model: RouterModel, cache: Tensor) -> None:
         self._model = model
         self._cache = cache
-        self._first_layer = FirstLayerTable(model)
+        # A GPU would take memory for the whole vocabulary at once.
+        self._first_layer = FirstLayerTable(model) if cache.is_cpu else None
 
     def forget_weights(self) -> None:
-        self._first_layer.clear()
+        if self._first_layer:
+            self._first_layer.clear()
 
     def reads_in_background(self, pieces: list[Piece]) -> bool:
         cores, tokens = cores_for(self._cache.device), sum(len(piece.ids) for piece in pieces)
         return 1 < cores <= len(pieces) and tokens >= cores * TOKENS_FOR_A_CORE
 
     def begin(self, pieces: list[Piece]) -> Callable[[], Tensor]:
-        self._first_layer.meet(token for piece in pieces for token in piece.ids)
+        if self._first_layer:
+            self._first_layer.meet(token for piece in pieces for token in piece.ids)
         if not self.reads_in_background(pieces):
             return partial(self._pass, pieces)
         cores = cores_for(self._cache.device)
@@ -51,7 +54,7 @@ class PlainPasses:
         states, rotation = self._model.embedded(layout)
 
         def heads(number: int, states: Tensor, asking: Tensor | slice = EVERY_TOKEN) -> Heads:
-            if number == 0:
+            if number == 0 and self._first_layer:
                 return self._first_layer.heads_of(layout.ids, asking)
             return heads_of(body.layers[number], states, asking)
 
