@@ -16,6 +16,7 @@ SLOPE_PRIOR_SD = 0.3
 SLOPES = (0.1, 10.0)
 COST_WEIGHTS = 101
 MOST_STEPS = 3000  # that the cost weights are spread over
+WORTHS_AT_ONCE = 500_000
 
 
 def recalibrate(
@@ -71,10 +72,12 @@ def _with_mean(odds: np.ndarray, rates: np.ndarray) -> np.ndarray:
 def even_cost_weights(worth: Callable[[Any], np.ndarray], usd: np.ndarray, usual: float) -> list[float]:
     """Cost weights that spread some steps' expected cost evenly, from all-cheapest to cost being ignored.
 
-    `usd` is [steps, levels], and so is the `worth` at a cost weight. `usual` is the training cost weight.
+    `usd` is [steps, levels], and so is the `worth` at each of [weights, 1, 1]. `usual` is the training cost weight.
     """
     candidates, steps = usual * np.append(np.geomspace(100, 0.01, 1500), 0), np.arange(len(usd))
-    spend = np.array([usd[steps, worth(weight).argmax(1)].mean() for weight in candidates])
+    at_once = max(WORTHS_AT_ONCE // usd.size, 1)
+    batches = (candidates[start : start + at_once, None, None] for start in range(0, len(candidates), at_once))
+    spend = np.concatenate([usd[steps, worth(weights).argmax(-1)].mean(-1) for weights in batches])
     # Of the weights that route these steps alike, the middle one is the least likely to route new steps otherwise.
     spends, first, count = np.unique(spend, return_index=True, return_counts=True)
     chosen = np.searchsorted(spends, np.linspace(spends[0], spends[-1], COST_WEIGHTS))

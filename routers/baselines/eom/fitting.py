@@ -25,6 +25,7 @@ from effort_router.routers.baselines.eom.economy import (
 )
 from effort_router.routers.baselines.interface import Baseline, Fitted, Ground, Life, Points, Start
 from effort_router.routers.learned.calibration import even_cost_weights, spread
+from effort_router.routers.learned.targets import Array
 
 TRIAL_AUCTIONS = 300
 
@@ -98,7 +99,7 @@ def enter(ground: Ground) -> Points:
     veterans = [agent for agent in population.agents if agent.bid is not None]
     step_usd = np.array([ground.means[ground.levels.index(x.level), 0] for x in veterans]) / population.mean_steps
 
-    def bids_at(weight: float) -> np.ndarray:
+    def bids_at(weight: Array) -> np.ndarray:
         return np.array([agent.bid for agent in veterans]) - (weight - ground.cost_weight) * step_usd
 
     def start(weight: float) -> Start:
@@ -110,7 +111,7 @@ def enter(ground: Ground) -> Points:
     return [(f"eom at λ={weight:.6g}", start(weight)) for weight in shown]
 
 
-def _sweep(bids_at: Callable[[float], np.ndarray], step_usd: np.ndarray, usual: float) -> list[float]:
+def _sweep(bids_at: Callable[[Array], np.ndarray], step_usd: np.ndarray, usual: float) -> list[float]:
     """Prices on cost that spread the winners' cost evenly, over auctions in which a random half of the agents wake."""
     asleep = np.random.default_rng(0).random((TRIAL_AUCTIONS, len(step_usd))) < 0.5
     usd = np.broadcast_to(step_usd, asleep.shape)
