@@ -9,7 +9,9 @@ from typing import Any, Concatenate, ParamSpec
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 
 from effort_router.core.text import printable
@@ -62,8 +64,11 @@ def svg(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, bytes]:
         # The browser draws the text, so a glyph that matplotlib's font lacks does no harm.
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
-            figure = Figure(figsize=(4.8, 3.2), layout="constrained")
+            layout = ConstrainedLayoutEngine()
+            figure = FigureCanvasSVG(Figure(figsize=(4.8, 3.2), dpi=72, layout=layout)).figure
             draw(figure.subplots(), *args, **kwargs)
+            layout.execute(figure)
+            figure.set_layout_engine(None)  # or `savefig` would draw everything twice
             file = io.BytesIO()
             figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
         return file.getvalue()
