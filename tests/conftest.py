@@ -1,5 +1,6 @@
 import gc
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import uvicorn
+from filelock import FileLock
 from hypothesis import settings
 from typer.testing import CliRunner
 from workload import TINY, save_random_qwen3
@@ -71,10 +73,24 @@ def simulating():
 
 
 @pytest.fixture(scope="session")
-def base(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("base")
-    save_random_qwen3(folder, TINY)
-    return folder
+def made_once(tmp_path_factory, worker_id):
+    """Gives the folder of a name, which the first of pytest's processes to ask for it fills."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+
+    def folder_of(name, fill):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                fill(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def base(made_once):
+    return made_once("base", lambda folder: save_random_qwen3(folder, TINY))
 
 
 @pytest.fixture(scope="session")
@@ -84,18 +100,12 @@ def small(base):
 
 
 @pytest.fixture(scope="session")
-def demo_run(small, tmp_path_factory):
+def demo_run(small, made_once, tmp_path_factory):
     """A finished run of the demo on a tiny model: its directory, and the arguments that made it."""
-    folder = tmp_path_factory.mktemp("demo")
-    arguments = [
-        "demo",
-        *small,
-        "router.view.glance_tokens=16",
-        "router.view.observation_tokens=40",
-        f"run_dir={folder}",
-    ]
-    cli("run", *arguments)
-    return folder, arguments
+    arguments = ["demo", *small, "router.view.glance_tokens=16", "router.view.observation_tokens=40"]
+    finished = made_once("finished", lambda folder: cli("run", *arguments, f"run_dir={folder}"))
+    folder = shutil.copytree(finished, tmp_path_factory.mktemp("demo"), dirs_exist_ok=True)
+    return folder, [*arguments, f"run_dir={folder}"]
 
 
 @pytest.fixture

@@ -89,7 +89,8 @@ def test_from_no_logs_to_an_adopted_and_retrained_router(small, tmp_path, monkey
                     count = TICKETS[options[options.index("--log") + 1]]
                     asyncio.run(work_through([orders.pop() for _ in range(count)], proxy.url))
                 case ["effort-router", "run", *options]:
-                    printed[options[2]] = cli("run", *options, *small[:2], f"backbone.base_url={upstream.url}").stdout
+                    quick = [*small[:2], "label.samples=1"]  # this model always gives the same reply
+                    printed[options[2]] = cli("run", *options, *quick, f"backbone.base_url={upstream.url}").stdout
                 case ["effort-router", "abtest", log, *options]:
                     printed[log] = json.loads(cli("abtest", log, *options, "--json").stdout)
                 case ["ln", "-sfn", target, link]:
