@@ -1,5 +1,6 @@
 """Running one training stage under `accelerate launch`."""
 
+import gc
 import sys
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ from effort_router.training.trainer import process_state
 
 
 def launch(stage: str, train: Callable[[Experiment], None]) -> None:
+    gc.freeze()  # the libraries have loaded, and each of the trainer's collections would walk their objects
     skip_collection_at_exit()
     with exit_on_user_error():
         if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
