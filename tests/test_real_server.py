@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from conftest import cli, write_lines
 from huggingface_hub import try_to_load_from_cache
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -19,7 +21,12 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(scope="module")
-def backbone():
+def backbone(tmp_path_factory):
+    """The server is what is tested, so the model keeps only its first layers."""
+    model = tmp_path_factory.mktemp("shallow")
+    whole = Path(try_to_load_from_cache(MODEL, "model.safetensors")).parent
+    AutoModelForCausalLM.from_pretrained(whole, num_hidden_layers=2).save_pretrained(model)
+    AutoTokenizer.from_pretrained(whole).save_pretrained(model)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [
@@ -27,7 +34,7 @@ def backbone():
         "-m",
         "transformers.cli.transformers",
         "serve",
-        MODEL,
+        model,
         "--dtype=float32",  # its own bfloat16 is many times slower on most CPUs
         "--host=127.0.0.1",
         f"--port={port}",
@@ -39,7 +46,7 @@ def backbone():
                     break
                 time.sleep(0.2)
             price = "{input: 0.01, output: 0.02}"
-            yield [f"backbone={{model: {MODEL}, base_url: 'http://127.0.0.1:{port}/v1', price: {price}}}"]
+            yield [f"backbone={{model: {model}, base_url: 'http://127.0.0.1:{port}/v1', price: {price}}}"]
         finally:
             server.terminate()
 
