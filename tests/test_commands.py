@@ -60,8 +60,7 @@ def test_with_too_few_tasks_the_router_keeps_to_the_baseline(demo_run):
 )
 def test_a_changed_setting_redoes_the_stages_that_it_affects(copied_run, override, kept):
     short_eval = ["eval.points=2", "routers=learned"] if kept < 5 else []  # it is redone anyway
-    short_grpo = ["grpo.epochs=0.1"] if kept < 4 else []
-    assert cli("run", *copied_run[1], override, *short_eval, *short_grpo).stderr.count("already done") == kept
+    assert cli("run", *copied_run[1], override, *short_eval).stderr.count("already done") == kept
 
 
 def test_a_changed_data_file_is_noticed(small, recorded_file, tmp_path):
