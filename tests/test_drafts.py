@@ -3,10 +3,15 @@
 import json
 import random
 
+import numpy as np
 import pytest
+import torch
 from conftest import cli, write_lines
+from scipy.special import expit
 
+from effort_router.core.records import Objective
 from effort_router.routers import load_router
+from effort_router.routers.learned.drafts import Drafting
 
 GIVES_UP, ANSWERS = "I cannot tell, sorry", "The order is sent."
 ASK = [{"role": "user", "content": "Question 7"}]
@@ -63,3 +68,22 @@ def test_sft_and_grpo_train_the_verdicts_too(run, tmp_path):
     assert [verdicts(router) for router in routers] == [["cheap", "dear"]] * 2
     after_sft, after_grpo = (router.reader.model.readout.weight[-4] for router in routers)  # the draft's own success
     assert not after_sft.equal(after_grpo)
+
+
+@pytest.mark.parametrize("xp", [np, torch])
+def test_a_draft_is_worth_the_mean_of_the_best_choice_after_each_surprise(xp):
+    rng, step_usd = np.random.default_rng(0), np.array([1.0, 2.0, 5.0])
+    outputs, surprises, weights = rng.normal(size=7), rng.normal(size=(9, 6)), np.array([[0.0], [0.02], [0.3]])
+    levels, switching = rng.normal(size=(3, 3)) / 10, np.full((3, 1), 0.01)
+
+    wanted = []
+    for [weight], (cheapest, *higher) in zip(weights, levels, strict=True):
+        price = weight * step_usd[0] * np.exp(outputs[3]) + 0.01
+        after = outputs[:6] + surprises
+        worth = 0.5 * expit(after[:, :3]) - weight * step_usd * np.exp(after[:, 3:]) * [0, 1, 1]
+        news = worth - worth.mean(0)
+        wanted.append([np.add(news, [cheapest, *(higher - price)]).max(1).mean()])
+
+    drafting, objective = Drafting(surprises.tolist(), 20, None), Objective(1, 0.5, step_usd.tolist(), 1, "high")
+    value = drafting.value(*map(xp.asarray, (outputs, levels, switching)), objective, xp.asarray(weights), xp)
+    np.testing.assert_allclose(np.asarray(value), wanted)

@@ -5,7 +5,7 @@ Before a draft, it values that second choice by how far drafts moved its predict
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,14 @@ class Drafting:
 
         after = outputs[..., None, : 2 * count] + like(outputs, self._surprises, xp)  # [..., surprises, outputs]
         rates, usd = UTILITY.match_rates(after, objective, xp), UTILITY.step_usd(after, objective, xp) * is_higher
-        moved = objective.step_weight * rates - like(outputs, cost_weight, xp)[..., None] * usd
-        moved = moved - xp.mean(moved, axis=-2, keepdims=True)  # a draft brings good news as often as bad
-        best = xp.amax(once_paid[..., None, :] + moved, axis=-1)
-        return xp.mean(best, axis=-1, keepdims=True)
+        # A draft brings good news as often as bad.
+        rates, usd = (each - xp.mean(each, axis=-2, keepdims=True) for each in (rates, usd))
+        # A level at a time, since a maximum along so short an axis is slow. Each is [..., surprises].
+        worths = (
+            once_paid[..., level, None] + objective.step_weight * rates[..., level] - cost_weight * usd[..., level]
+            for level in range(count)
+        )
+        return xp.mean(reduce(xp.maximum, worths), axis=-1, keepdims=True)
 
 
 def draft_tokens(levels: int) -> list[str]:

@@ -122,8 +122,9 @@ class Routing:
         if not self.drafting:
             return values
         levels = values[..., :count]
-        drafting = self.drafting.value(outputs, levels, charges[..., :1], objective, cost_weight, xp)
-        drafting = drafting - charges[..., count + 1, None]
+        drafting = xp.zeros_like(levels[..., :1]) - charges[..., count + 1, None]
+        if xp.isfinite(drafting).any():  # it is the dearest value to work out, and is often not open
+            drafting = drafting + self.drafting.value(outputs, levels, charges[..., :1], objective, cost_weight, xp)
         # Reading on gains the same with a draft as without, so `level` is right for a caller that makes none.
         best = xp.maximum(xp.amax(levels, axis=-1, keepdims=True), drafting)
         reading_on = best + outputs[..., 2 * count, None] - charges[..., count, None]
